@@ -3,19 +3,35 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     disk,
     error::{At, Error, Result, if_exists},
+    paced::Db,
 };
+
+/// A database is worth renewing after this many uses, if it has been open this many times as long as opening took.
+const USES_BEFORE_RENEWAL: u64 = 1000;
+const LIFETIME_IN_OPENINGS: u32 = 100;
 
 pub struct Database {
     path: PathBuf,
-    open: Mutex<Option<sled::Db>>,
+    open: Mutex<Option<Open>>,
+    /// All work shares this; renewal takes it alone.
+    in_use: RwLock<()>,
+}
+
+struct Open {
+    db: Arc<Db>,
+    uses: u64,
+    since: Instant,
+    opening_took: Duration,
 }
 
 /// Why work on a database stopped. sled's errors need the database's path before they mean anything to a user.
@@ -49,7 +65,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Fallible<T> {
 
 impl Database {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, open: Mutex::new(None) }
+        Self { path, open: Mutex::new(None), in_use: RwLock::new(()) }
     }
 
     pub fn path(&self) -> &Path {
@@ -57,7 +73,8 @@ impl Database {
     }
 
     /// Runs `work`, and once more on an empty database if this one turns out to be damaged.
-    pub fn with<T>(&self, mut work: impl FnMut(&sled::Db) -> Fallible<T>) -> Result<T> {
+    pub fn with<T>(&self, mut work: impl FnMut(&Db) -> Fallible<T>) -> Result<T> {
+        let _in_use = self.in_use.read();
         let mut attempt = || self.handle().and_then(|db| work(&db));
         let mut result = attempt();
         if matches!(&result, Err(fault) if fault.is_damage()) {
@@ -79,6 +96,31 @@ impl Database {
         *self.open.lock() = None;
     }
 
+    /// Puts recent writes on disk for good, and keeps memory level.
+    pub fn maintain(&self) -> Result<()> {
+        if self.open.lock().as_ref().is_some_and(|open| open.db.has_changed()) {
+            self.with(|db| Ok(db.flush()?))?;
+            disk::sync(&self.path.join("db"))?;
+        }
+        self.renew_if_due()
+    }
+
+    /// Opens a much used database afresh, the only way to have sled give memory back: it holds on to as many as
+    /// 16,384 pages before it applies its cache's limit.
+    fn renew_if_due(&self) -> Result<()> {
+        let is_due = |open: &Open| {
+            open.uses >= USES_BEFORE_RENEWAL && open.since.elapsed() > open.opening_took * LIFETIME_IN_OPENINGS
+        };
+        if !self.open.lock().as_ref().is_some_and(is_due) {
+            return Ok(());
+        }
+        // Giving up keeps a long scan from holding up all the work that would queue behind this.
+        let Some(alone) = self.in_use.try_write_for(Duration::from_millis(20)) else { return Ok(()) };
+        self.close();
+        drop(alone);
+        self.with(|_| Ok(()))
+    }
+
     pub fn discard(&self) -> Result<()> {
         let mut open = self.open.lock();
         *open = None;
@@ -91,10 +133,11 @@ impl Database {
         fs::rename(&other.path, &self.path).at(&self.path)
     }
 
-    fn handle(&self) -> Fallible<sled::Db> {
+    fn handle(&self) -> Fallible<Arc<Db>> {
         let mut open = self.open.lock();
-        if let Some(db) = &*open {
-            return Ok(db.clone());
+        if let Some(open) = &mut *open {
+            open.uses += 1;
+            return Ok(open.db.clone());
         }
         disk::create_private_dir(&self.path)?;
         disk::ensure_room(&self.path, 0)?;
@@ -102,9 +145,11 @@ impl Database {
         if let Some(file) = if_exists(File::open(self.path.join("db"))).at(&self.path)? {
             file.lock().and_then(|()| file.unlock()).at(&self.path)?;
         }
-        // Opening rewrites one segment, so a smaller one opens faster.
-        let config = sled::Config::new().path(&self.path).segment_size(256 << 10).cache_capacity(2 << 20);
-        Ok(open.insert(config.open()?).clone())
+        let since = Instant::now();
+        Ok(open
+            .insert(Open { db: Db::open(&self.path)?.into(), uses: 0, since, opening_took: since.elapsed() })
+            .db
+            .clone())
     }
 }
 

@@ -21,6 +21,7 @@ mod cache;
 mod database;
 mod disk;
 mod error;
+mod paced;
 mod reports;
 mod size;
 mod submissions;
@@ -103,6 +104,12 @@ impl Store {
     /// The sessions of one authenticated identity, or everyone's.
     pub fn sessions<'a>(&'a self, owner: Option<&'a str>) -> Sessions<'a> {
         Sessions::new(&self.audit, owner)
+    }
+
+    /// Upkeep for a long-lived owner. A crash loses what running sessions have cached since the last call.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.submissions.maintain()?;
+        self.cache.maintain()
     }
 
     pub fn audit(&self) -> &Audit {

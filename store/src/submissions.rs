@@ -10,6 +10,7 @@ use crate::{
     Result,
     database::{Database, Fallible, Fault, decode, encode},
     disk,
+    paced::Db,
 };
 
 const UNFINISHED: u8 = b'u';
@@ -40,6 +41,10 @@ impl Submissions {
         Self { database: Database::new(path), filing: Mutex::default() }
     }
 
+    pub(crate) fn maintain(&self) -> Result<()> {
+        self.database.maintain()
+    }
+
     /// The session that a request with this retry key became.
     pub fn find(&self, key: &Digest) -> Result<Option<SessionId>> {
         self.database.with(|db| find(db, key))
@@ -54,14 +59,12 @@ impl Submissions {
             if let Some(earlier) = find(db, key)? {
                 return Ok(earlier);
             }
-            let mut batch = sled::Batch::default();
-            batch.insert(unfinished_key(submission.session), &value[..]);
-            batch.insert(retry_key(period(), key), encode(&submission.session));
+            let retry = (retry_key(period(), key), encode(&submission.session));
+            db.insert_all([(unfinished_key(submission.session), value.clone()), retry])?;
             let expired = db.range(vec![RETRY_KEY]..retry_key(period().saturating_sub(1), &Digest::default()));
             for key in expired.keys().take(FORGOTTEN_AT_ONCE) {
-                batch.remove(key?);
+                db.remove(key?)?;
             }
-            db.apply_batch(batch)?;
             drop(filing);
             db.flush()?;
             Ok(submission.session)
@@ -79,17 +82,17 @@ impl Submissions {
             for period in live_periods() {
                 db.remove(retry_key(period, key))?;
             }
-            Ok(db.flush().map(drop)?)
+            Ok(db.flush()?)
         })
     }
 
     /// It need not reach the disk: whoever resumes a session looks for its record first.
     pub fn finish(&self, session: SessionId) -> Result<()> {
-        self.database.with(|db| Ok(db.remove(unfinished_key(session)).map(drop)?))
+        self.database.with(|db| Ok(db.remove(unfinished_key(session))?))
     }
 
     pub(crate) fn is_unfinished(&self, session: SessionId) -> Result<bool> {
-        self.database.with(|db| Ok(db.contains_key(unfinished_key(session))?))
+        self.database.with(|db| Ok(db.get(unfinished_key(session))?.is_some()))
     }
 
     /// The unfinished submissions, oldest first, each with one more restart to its name.
@@ -109,7 +112,7 @@ impl Submissions {
     }
 }
 
-fn find(db: &sled::Db, key: &Digest) -> Fallible<Option<SessionId>> {
+fn find(db: &Db, key: &Digest) -> Fallible<Option<SessionId>> {
     for period in live_periods() {
         if let Some(session) = db.get(retry_key(period, key))? {
             return decode(&session).map(Some);

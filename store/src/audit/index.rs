@@ -28,6 +28,7 @@ use crate::{
     Error, Result,
     database::{Database, Fallible, Fault, decode, encode},
     disk,
+    paced::Db,
 };
 
 const BLOCK: u64 = 1024;
@@ -58,7 +59,7 @@ pub struct State {
     database: Database,
     /// How long the log was when the index last caught up, or when upkeep first saw it.
     seen_length: Option<u64>,
-    last_used: Instant,
+    last_query: Option<Instant>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,9 +79,7 @@ type Selection = BTreeMap<u64, [u64; BLOCK as usize / 64]>;
 
 impl Index {
     pub fn new(path: PathBuf) -> Self {
-        Self {
-            state: Mutex::new(State { database: Database::new(path), seen_length: None, last_used: Instant::now() }),
-        }
+        Self { state: Mutex::new(State { database: Database::new(path), seen_length: None, last_query: None }) }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -88,40 +87,44 @@ impl Index {
     }
 
     /// Runs `query` on an index that covers every record committed so far.
-    pub fn read<T>(&self, log: &Log, mut query: impl FnMut(&View) -> Fallible<T>) -> Result<T> {
+    pub fn read<T>(&self, log: &Log, query: impl FnMut(&View) -> Fallible<T>) -> Result<T> {
         let mut state = self.state.lock();
-        let log = log.snapshot()?;
-        let answer = state.database.with(|db| {
-            let view = View { db, log: &log };
-            view.catch_up(state.database.path())?;
-            query(&view)
-        })?;
-        (state.seen_length, state.last_used) = (Some(log.length), Instant::now());
-        Ok(answer)
+        state.last_query = Some(Instant::now());
+        state.read(log, query)
     }
 
     pub fn maintain(&self, log: &Log) -> Result<()> {
         let length = log.snapshot()?.length;
         let mut state = self.state.lock();
         if length.abs_diff(*state.seen_length.get_or_insert(length)) > SMALL_BACKLOG {
-            drop(state);
-            return self.read(log, |_| Ok(()));
+            state.read(log, |_| Ok(()))?;
         }
-        if state.last_used.elapsed() > KEEP_OPEN {
+        if state.last_query.is_none_or(|query| query.elapsed() > KEEP_OPEN) {
             state.database.close();
         }
-        Ok(())
+        state.database.maintain()
     }
 }
 
 impl State {
+    fn read<T>(&mut self, log: &Log, mut query: impl FnMut(&View) -> Fallible<T>) -> Result<T> {
+        let log = log.snapshot()?;
+        let answer = self.database.with(|db| {
+            let view = View { db, log: &log };
+            view.catch_up(self.database.path())?;
+            query(&view)
+        })?;
+        self.seen_length = Some(log.length);
+        Ok(answer)
+    }
+
     pub fn discard(&self) -> Result<()> {
         self.database.discard()
     }
 }
 
 pub struct View<'a> {
-    db: &'a sled::Db,
+    db: &'a Db,
     log: &'a Snapshot<'a>,
 }
 

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::database::{Fallible, Fault, encode};
+use crate::{
+    database::{Fallible, Fault, encode},
+    paced::{BATCH_BYTES, Db},
+};
 
 const CHUNK_BYTES: usize = 2048;
 /// A chunk's key is this byte and the highest key that it may hold. The last chunk has no such bound.
@@ -15,7 +18,7 @@ const LAST_CHUNK: [u8; 1] = *b"d";
 pub type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 #[derive(Clone, Copy)]
-pub struct Packed<'a>(pub &'a sled::Db);
+pub struct Packed<'a>(pub &'a Db);
 
 impl Packed<'_> {
     pub fn get<T>(self, key: &[u8], read: impl FnOnce(&[u8]) -> Fallible<T>) -> Fallible<Option<T>> {
@@ -42,7 +45,11 @@ impl Packed<'_> {
             let found = self.chunks_from(first).next().transpose()?;
             let (name, chunk) = found.unwrap_or_else(|| (LAST_CHUNK.as_slice().into(), pack(&[]).into()));
             let belongs = |(key, _): &(Vec<u8>, _)| name == LAST_CHUNK || key[..] <= name[1..];
-            let mut added: Vec<_> = std::iter::from_fn(|| new.next_if(belongs)).collect();
+            let (mut added, mut bytes) = (Vec::new(), 0);
+            while let Some((key, value)) = new.next_if(|entry| bytes < BATCH_BYTES && belongs(entry)) {
+                bytes += key.len() + value.len();
+                added.push((key, value));
+            }
 
             let mut entries: BTreeMap<_, _> = unpack(&chunk)?.into_iter().collect();
             for (key, value) in &mut added {
@@ -61,11 +68,11 @@ impl Packed<'_> {
         let size = |entry: &(&[u8], &[u8])| entry.0.len() + entry.1.len();
         let total: usize = entries.iter().map(size).sum();
         if total <= CHUNK_BYTES {
-            return Ok(self.0.insert(name, pack(entries)).map(drop)?);
+            return Ok(self.0.insert(name, pack(entries))?);
         }
         let share = total / total.div_ceil(CHUNK_BYTES);
         // One batch, or a crash could leave an entry in two chunks.
-        let mut batch = sled::Batch::default();
+        let mut batch = Vec::new();
         while !entries.is_empty() {
             let mut filled = 0;
             let count = entries.iter().position(|entry| {
@@ -75,9 +82,9 @@ impl Packed<'_> {
             let chunk;
             (chunk, entries) = entries.split_at(count.map_or(entries.len(), |last| last + 1));
             let key = if entries.is_empty() { name.into() } else { chunk_key(chunk[chunk.len() - 1].0) };
-            batch.insert(key, pack(chunk));
+            batch.push((key, pack(chunk)));
         }
-        Ok(self.0.apply_batch(batch)?)
+        Ok(self.0.insert_all(batch)?)
     }
 
     fn chunks_from(self, key: &[u8]) -> sled::Iter {
@@ -113,7 +120,7 @@ mod tests {
         #[test]
         fn behaves_as_a_plain_map(batches in vec(btree_map(vec(0..4u8, 0..5), vec(0..9u8, 0..300), 0..40), 1..8)) {
             let dir = tempfile::tempdir().unwrap();
-            let db = sled::open(&dir).unwrap();
+            let db = Db::open(dir.path()).unwrap();
             let mut model = Entries::new();
             for batch in batches {
                 batch.iter().for_each(|(key, value)| model.entry(key.clone()).or_default().extend(value));

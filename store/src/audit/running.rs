@@ -30,18 +30,20 @@ impl OpenSession {
         let number = resumed.unwrap_or_else(|| audit.log.next_number());
         let path = audit.running_path(number);
         let events = File::create(&path).at(&path)?;
-        append(&events, &record).at(&path)?;
+        append(&events, [&record]).at(&path)?;
         let record = Arc::new(Mutex::new(record));
         audit.running.lock().insert(number, record.clone());
         Ok(Self { audit, number, record, events, is_settled: false })
     }
 
-    pub fn apply(&self, event: &Event) {
-        self.record.lock().apply(event);
-        if !matches!(event.kind, EventKind::PassFinished { .. } | EventKind::SessionFinished { .. }) {
-            // This only adds detail after a crash. A full disk is reported by `commit`.
-            let _ = append(&self.events, event);
-        }
+    pub fn apply(&self, events: &[Event]) {
+        let mut record = self.record.lock();
+        events.iter().for_each(|event| record.apply(event));
+        drop(record);
+        let is_kept =
+            |event: &&Event| !matches!(event.kind, EventKind::PassFinished { .. } | EventKind::SessionFinished { .. });
+        // This only adds detail after a crash. A full disk is reported by `commit`.
+        let _ = append(&self.events, events.iter().filter(is_kept));
     }
 
     pub fn snapshot(&self) -> SessionRecord {
@@ -123,10 +125,13 @@ fn assume_unfinished_if_full(error: Error) -> Result<bool> {
     if matches!(error, Error::DiskFull(_)) { Ok(true) } else { Err(error) }
 }
 
-fn append(mut file: &File, value: &impl Serialize) -> std::io::Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    file.write_all(&line)
+fn append(mut file: &File, values: impl IntoIterator<Item = impl Serialize>) -> std::io::Result<()> {
+    let mut lines = Vec::new();
+    for value in values {
+        serde_json::to_writer(&mut lines, &value)?;
+        lines.push(b'\n');
+    }
+    file.write_all(&lines)
 }
 
 /// The record as far as the file goes, unless the crash came before its first line.

@@ -17,6 +17,7 @@ use crate::{
     database::Fallible,
     disk,
     error::{At, if_exists},
+    paced::Db,
 };
 
 const MAX_INLINE: u64 = 4096;
@@ -32,6 +33,11 @@ pub fn is_inline(blob: &BlobRef) -> bool {
     blob.size <= MAX_INLINE
 }
 
+/// Most entries have no `meta`, and nothing need be stored for that.
+fn is_empty(blob: &BlobRef) -> bool {
+    blob.size == 0 && *blob == BlobRef::of(&[])
+}
+
 pub fn inline_key(digest: &Digest) -> [u8; 33] {
     let mut key = [b'b'; 33];
     key[1..].copy_from_slice(&digest.0);
@@ -44,7 +50,10 @@ impl Bodies {
     }
 
     /// The body, unless it is missing or does not match its digest, in which case it is dropped.
-    pub fn read(&self, db: &sled::Db, blob: &BlobRef) -> Fallible<Option<Bytes>> {
+    pub fn read(&self, db: &Db, blob: &BlobRef) -> Fallible<Option<Bytes>> {
+        if is_empty(blob) {
+            return Ok(Some(Bytes::new()));
+        }
         if is_inline(blob) {
             let body = db.get(inline_key(&blob.digest))?;
             return Ok(body.filter(|body| BlobRef::of(body) == *blob).map(|body| Bytes::copy_from_slice(&body)));
@@ -59,18 +68,21 @@ impl Bodies {
     }
 
     /// Whether the body seems to be there, without reading it.
-    pub fn exists(&self, db: &sled::Db, blob: &BlobRef) -> Fallible<bool> {
+    pub fn exists(&self, db: &Db, blob: &BlobRef) -> Fallible<bool> {
         if is_inline(blob) {
-            return Ok(db.contains_key(inline_key(&blob.digest))?);
+            return Ok(is_empty(blob) || db.get(inline_key(&blob.digest))?.is_some());
         }
         Ok(self.path(blob).metadata().is_ok_and(|file| file.len() == blob.size))
     }
 
-    pub fn write(&self, db: &sled::Db, blob: &BlobRef, body: &[u8]) -> Fallible<()> {
+    pub fn write(&self, db: &Db, blob: &BlobRef, pieces: &[impl AsRef<[u8]>]) -> Fallible<()> {
+        if is_empty(blob) {
+            return Ok(());
+        }
         if is_inline(blob) {
-            db.insert(inline_key(&blob.digest), body)?;
+            db.insert(inline_key(&blob.digest), pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>().concat())?;
         } else if self.read(db, blob)?.is_none() {
-            self.write_file(&self.path(blob), body)?;
+            self.write_file(&self.path(blob), pieces)?;
         }
         Ok(())
     }
@@ -93,11 +105,11 @@ impl Bodies {
         self.adjust_usage(|usage| usage)
     }
 
-    fn write_file(&self, path: &Path, body: &[u8]) -> Result<()> {
+    fn write_file(&self, path: &Path, pieces: &[impl AsRef<[u8]>]) -> Result<()> {
         self.adjust_usage(|usage| usage)?;
         disk::create_private_dir(&self.dir)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.dir).at(&self.dir)?;
-        file.as_file_mut().write_all(body).at(&self.dir)?;
+        pieces.iter().try_for_each(|piece| file.as_file_mut().write_all(piece.as_ref())).at(&self.dir)?;
         let written = file.persist(path).map_err(|failure| failure.error).and_then(|file| file.metadata()).at(path)?;
         self.adjust_usage(|usage| usage + disk::allocated(&written)).map(drop)
     }

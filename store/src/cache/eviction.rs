@@ -29,6 +29,8 @@ const DATABASE_FLOOR: u64 = 512 << 10;
 const DATABASE_OVERHEAD: u64 = 3;
 /// An entry in sled, without its label and bodies.
 const ENTRY_SIZE: u64 = 256;
+/// More than a write takes beyond its bodies, even if sled has to write whole pages again.
+const WRITE_OVERHEAD: u64 = 64 << 10;
 
 impl Cache {
     /// Evicts until the cache takes at most `target` bytes, or its limit, as far as running sessions allow.
@@ -41,7 +43,12 @@ impl Cache {
     }
 
     pub(super) fn make_room(&self, incoming: u64) -> Result<()> {
-        self.evict_above(|| self.high_water(), incoming)
+        let spend = |headroom: u64| headroom.checked_sub(incoming + WRITE_OVERHEAD);
+        if self.headroom.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
+            self.evict_above(|| self.high_water(), incoming)?;
+            self.headroom.store(self.high_water().saturating_sub(self.disk_usage()? + incoming), Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// Takes back what pins made the cache keep beyond its limit.
@@ -61,6 +68,7 @@ impl Cache {
             let needed = self.measure()? + incoming;
             let high_water = if needed > self.limit { needed.max(DATABASE_FLOOR) * 5 / 4 } else { self.limit };
             self.high_water.store(high_water, Ordering::Relaxed);
+            self.headroom.store(0, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -104,7 +112,7 @@ impl Cache {
             })?)
         });
         match copied {
-            Ok(_) => self.entries.replace_with(fresh),
+            Ok(()) => self.entries.replace_with(fresh),
             Err(error) => fresh.discard().and(Err(error)),
         }
     }

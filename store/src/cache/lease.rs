@@ -17,6 +17,7 @@ use crate::{
     Result,
     database::{Fallible, encode},
     disk,
+    paced::Db,
 };
 
 /// Whatever is read or written through a lease is safe from eviction until its last clone is dropped.
@@ -64,24 +65,25 @@ impl Lease {
     }
 
     /// Keeps a body for as long as the lease lasts, whatever becomes of its entry.
-    pub fn hold(&self, blob: &BlobRef, body: &[u8]) -> Result<()> {
+    pub fn hold(&self, blob: &BlobRef, pieces: &[impl AsRef<[u8]>]) -> Result<()> {
         let bodies = &self.0.cache.bodies;
         // Whoever wrote it to sled may not have flushed yet.
         self.0.has_written.fetch_or(is_inline(blob), Ordering::Relaxed);
         self.0.cache.shared(|db| {
             self.pin([Pin::Body(blob.digest)]);
-            if bodies.exists(db, blob)? { Ok(()) } else { bodies.write(db, blob, body) }
+            if bodies.exists(db, blob)? { Ok(()) } else { bodies.write(db, blob, pieces) }
         })
     }
 
-    /// Stores an entry. `meta` is the caller's own description of it, and `label` is for people.
-    pub fn put(
+    /// Stores an entry. `meta` is the caller's own description of it, and `label` is for people. Each body is
+    /// given in pieces.
+    pub fn put<Piece: AsRef<[u8]>>(
         &self,
         section: Section,
         key: &Digest,
         label: &str,
         meta: &[u8],
-        bodies: &[&[u8]],
+        bodies: &[impl AsRef<[Piece]>],
     ) -> Result<Vec<BlobRef>> {
         let cache = &self.0.cache;
         let now = now_us();
@@ -94,7 +96,7 @@ impl Lease {
             used_us: now,
             hits: 0,
             meta: BlobRef::of(meta),
-            blobs: bodies.iter().map(|body| BlobRef::of(body)).collect(),
+            blobs: bodies.iter().map(|body| BlobRef::of_pieces(body.as_ref())).collect(),
         };
         let key = entry_key(section, key);
         self.0.has_written.store(true, Ordering::Relaxed);
@@ -103,8 +105,9 @@ impl Lease {
         cache.make_room(entry.size())?;
         cache.shared(|db| {
             disk::ensure_room(&cache.dir, entry.size())?;
-            for (blob, body) in entry.all_blobs().zip(std::iter::once(&meta).chain(bodies)) {
-                cache.bodies.write(db, blob, body)?;
+            cache.bodies.write(db, &entry.meta, &[meta])?;
+            for (blob, body) in entry.blobs.iter().zip(bodies) {
+                cache.bodies.write(db, blob, body.as_ref())?;
             }
             if read_entry(db, &key)?.is_none_or(|first| !first.all_blobs().eq(entry.all_blobs())) {
                 db.insert(key, encode(&entry))?;
@@ -136,7 +139,7 @@ impl Lease {
         })
     }
 
-    fn load(&self, db: &sled::Db, entry: &Entry, with_bodies: bool) -> Fallible<Option<Hit>> {
+    fn load(&self, db: &Db, entry: &Entry, with_bodies: bool) -> Fallible<Option<Hit>> {
         let stored = &self.0.cache.bodies;
         let Some(meta) = stored.read(db, &entry.meta)? else { return Ok(None) };
         let mut bodies = Vec::new();
@@ -168,7 +171,7 @@ impl Lease {
 impl Holder {
     fn flush(&self) -> Result<()> {
         match self.has_written.swap(false, Ordering::Relaxed) {
-            true => self.cache.shared(|db| Ok(db.flush().map(drop)?)),
+            true => self.cache.shared(|db| Ok(db.flush()?)),
             false => Ok(()),
         }
     }

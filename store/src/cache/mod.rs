@@ -22,6 +22,7 @@ use crate::{
     Ownership, Result,
     database::{Database, Fallible, decode},
     disk,
+    paced::Db,
 };
 
 pub struct Cache {
@@ -35,6 +36,8 @@ pub struct Cache {
     pins: Mutex<HashMap<Pin, u32>>,
     /// The size at which a write evicts. It is above the limit while running sessions pin more than that.
     high_water: AtomicU64,
+    /// How much may surely still be written before that size, which spares measuring the cache for every write.
+    headroom: AtomicU64,
     _ownership: Ownership,
 }
 
@@ -79,11 +82,11 @@ fn entry_key(section: Section, key: &Digest) -> EntryKey {
     bytes
 }
 
-fn read_entry(db: &sled::Db, key: &EntryKey) -> Fallible<Option<Entry>> {
+fn read_entry(db: &Db, key: &EntryKey) -> Fallible<Option<Entry>> {
     db.get(key)?.map(|bytes| decode(&bytes)).transpose()
 }
 
-fn all_entries(db: &sled::Db) -> impl Iterator<Item = Fallible<Entry>> {
+fn all_entries(db: &Db) -> impl Iterator<Item = Fallible<Entry>> {
     db.scan_prefix([ENTRY_PREFIX]).values().map(|bytes| decode(&bytes?))
 }
 
@@ -96,6 +99,7 @@ impl Cache {
             access: RwLock::new(()),
             pins: Mutex::default(),
             high_water: AtomicU64::new(limit),
+            headroom: AtomicU64::new(0),
             dir,
             _ownership: ownership,
         }
@@ -104,6 +108,11 @@ impl Cache {
     /// Opens the database ahead of the first lookup. Call it on a thread of its own while reading the inputs.
     pub fn warm_up(&self) -> Result<()> {
         self.shared(|_| Ok(()))
+    }
+
+    pub(crate) fn maintain(&self) -> Result<()> {
+        let _access = self.access.read();
+        self.entries.maintain()
     }
 
     /// The space that the cache takes on disk.
@@ -116,7 +125,7 @@ impl Cache {
         Ok(self.bodies.disk_usage()? + disk::usage(self.entries.path())?)
     }
 
-    fn shared<T>(&self, work: impl FnMut(&sled::Db) -> Fallible<T>) -> Result<T> {
+    fn shared<T>(&self, work: impl FnMut(&Db) -> Fallible<T>) -> Result<T> {
         let _access = self.access.read();
         self.entries.with(work)
     }

@@ -30,16 +30,16 @@ impl Cache {
     }
 
     pub(crate) fn import_body(&self, body: &[u8]) -> Result<()> {
-        self.shared(|db| self.bodies.write(db, &BlobRef::of(body), body))
+        self.shared(|db| self.bodies.write(db, &BlobRef::of(body), &[body]))
     }
 
     pub(crate) fn import_entry(&self, bytes: &[u8]) -> Result<()> {
         let entry: Entry =
             decode(bytes).map_err(|_| Error::Damaged("a cache entry in the backup is damaged".into()))?;
-        self.shared(|db| Ok(db.insert(entry_key(entry.section, &entry.key), bytes).map(drop)?))
+        self.shared(|db| Ok(db.insert(entry_key(entry.section, &entry.key), bytes)?))
     }
 
     pub(crate) fn finish_import(&self) -> Result<()> {
-        self.shared(|db| Ok(db.flush().map(drop)?))
+        self.shared(|db| Ok(db.flush()?))
     }
 }

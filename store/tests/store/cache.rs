@@ -20,7 +20,7 @@ fn lease(store: &Store) -> Lease {
 }
 
 fn put(lease: &Lease, number: u32, size: usize) {
-    lease.put(Section::Result, &key(number), "label", b"meta", &[&body(number, size)]).unwrap();
+    lease.put(Section::Result, &key(number), "label", b"meta", &[[body(number, size)]]).unwrap();
 }
 
 fn get(lease: &Lease, number: u32) -> Option<Vec<u8>> {
@@ -42,7 +42,8 @@ fn entries_survive_a_restart_and_name_their_first_builder() {
     let first = SessionId::generate();
     for session in [first, SessionId::generate()] {
         let lease = open(dir.path()).lease(session);
-        lease.put(Section::Module, &key(0), "m.mlir", b"meta", &[b"", &body(1, 4096), &body(2, 4097)]).unwrap();
+        let bodies = [vec![], vec![body(1, 4000), body(1, 96)], vec![body(2, 4000), body(2, 97)]];
+        lease.put(Section::Module, &key(0), "m.mlir", b"meta", &bodies).unwrap();
     }
     let lease = lease(&open(dir.path()));
     let hit = lease.get(Section::Module, &key(0)).unwrap().unwrap();

@@ -104,11 +104,11 @@ fn a_crash_at_any_point_of_a_commit_leaves_the_session_recorded_once() {
         let dir = tempfile::tempdir().unwrap();
         let store = fill(dir.path(), 1);
         let session = store.begin(new_record("ada")).unwrap();
-        session.apply(&Event::now(EventKind::ModuleStarted {
+        session.apply(&[Event::now(EventKind::ModuleStarted {
             module: 0,
             name: "m.mlir".into(),
             input: BlobRef::of(b""),
-        }));
+        })]);
         let running = dir.path().join("audit/running/1");
         let events = fs::read(&running).unwrap();
         let id = finish(session, Status::Failed).session;

@@ -24,7 +24,7 @@ fn new_record(user: &str) -> SessionRecord {
 }
 
 fn finish(session: OpenSession, status: Status) -> SessionRecord {
-    session.apply(&Event::now(EventKind::SessionFinished { status }));
+    session.apply(&[Event::now(EventKind::SessionFinished { status })]);
     session.commit().unwrap()
 }
 
