@@ -9,6 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use gantry_schema::{Digest, MAX_MODULE_BYTES};
+use tempfile::NamedTempFile;
 
 /// Below this, copying a file is as quick as mapping it.
 const WORTH_MAPPING_BYTES: u64 = 1 << 20;
@@ -50,13 +51,15 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let directory = path.parent().unwrap_or(Path::new(""));
-    fs::create_dir_all(directory)?;
-    let mut file = tempfile::Builder::new()
-        .prefix(".gantry-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(directory)?;
+    let mut file = draft(path)?;
     write(file.as_file_mut())?;
     file.persist(path)?;
     Ok(())
+}
+
+/// A file that can take the place of `path` once it is whole.
+pub fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    let directory = path.parent().unwrap_or(Path::new(""));
+    fs::create_dir_all(directory)?;
+    tempfile::Builder::new().prefix(".gantry-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory)
 }

@@ -5,15 +5,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gantry_schema::{BlobRef, CacheOutcome, Digest, Failure, SessionId};
 use gantry_store::{Hit, Lease, Section, Store};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{blocking::blocking, in_flight::InFlight};
+use crate::{errands::Errands, in_flight::InFlight};
+
+/// How many threads one session may have at work in the store.
+const THREADS: usize = 4;
+
+/// A body as it was printed, with its large constants not copied.
+pub type Pieces = Vec<Bytes>;
 
 /// What a build leaves in the cache.
 #[derive(Default)]
 pub struct Product {
     /// Small data about the bodies.
     pub meta: Vec<u8>,
-    pub bodies: Vec<Bytes>,
+    pub bodies: Vec<Pieces>,
     /// It says why the input was refused, so sessions in flight may share it, but it is not kept.
     pub refused: bool,
 }
@@ -22,13 +29,20 @@ pub struct Entry {
     pub meta: Vec<u8>,
     pub blobs: Vec<BlobRef>,
     /// One for each blob, except after [`Cache::peek`].
-    pub bodies: Vec<Bytes>,
+    pub bodies: Vec<Pieces>,
     pub refused: bool,
 }
 
 impl Entry {
     /// Empty if there is none, which no reader takes for a result.
     pub fn body(&self, index: usize) -> Bytes {
+        match &self.pieces(index)[..] {
+            [whole] => whole.clone(),
+            pieces => pieces.concat().into(),
+        }
+    }
+
+    pub fn pieces(&self, index: usize) -> Pieces {
         self.bodies.get(index).cloned().unwrap_or_default()
     }
 }
@@ -42,6 +56,8 @@ pub struct Cache {
     session: SessionId,
     lease: Arc<Leased>,
     in_flight: Arc<InFlight<Answer>>,
+    errands: Arc<Errands<OwnedSemaphorePermit>>,
+    threads: Arc<Semaphore>,
 }
 
 /// Ending a lease flushes and evicts, which must not hold up the actors' thread.
@@ -58,7 +74,8 @@ impl Drop for Leased {
 
 impl Cache {
     pub fn new(store: &Store, session: SessionId, in_flight: Arc<InFlight<Answer>>) -> Self {
-        Self { session, lease: Arc::new(Leased(Some(store.lease(session)))), in_flight }
+        let lease = Arc::new(Leased(Some(store.lease(session))));
+        Self { session, lease, in_flight, errands: Arc::default(), threads: Arc::new(Semaphore::new(THREADS)) }
     }
 
     /// Finds an entry without reading its bodies.
@@ -72,7 +89,7 @@ impl Cache {
     }
 
     /// Keeps a body that the session's client has yet to fetch, even if another session built it.
-    pub async fn hold(&self, blob: BlobRef, body: Bytes) -> Result<(), Failure> {
+    pub async fn hold(&self, blob: BlobRef, body: Pieces) -> Result<(), Failure> {
         self.with_lease(move |lease| lease.hold(&blob, &body)).await
     }
 
@@ -117,8 +134,7 @@ impl Cache {
     ) -> Result<Arc<Entry>, Failure> {
         let Product { meta, bodies, refused } = product;
         self.with_lease(move |lease| {
-            let slices: Vec<&[u8]> = bodies.iter().map(|body| &body[..]).collect();
-            let blobs = if refused { Vec::new() } else { lease.put(section, &key, &label, &meta, &slices)? };
+            let blobs = if refused { Vec::new() } else { lease.put(section, &key, &label, &meta, &bodies)? };
             Ok(Arc::new(Entry { meta, blobs, bodies, refused }))
         })
         .await
@@ -129,11 +145,13 @@ impl Cache {
         work: impl FnOnce(&Lease) -> gantry_store::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
         let lease = self.lease.0.clone().expect("only dropping takes the lease");
-        blocking(move || work(&lease).map_err(Failure::infrastructure)).await
+        let turn = async { self.threads.clone().acquire_owned().await.map_err(Failure::infrastructure) };
+        self.errands.run(turn, move |_| work(&lease).map_err(Failure::infrastructure)).await
     }
 }
 
 fn from_hit(hit: Hit) -> (CacheOutcome, Entry) {
-    let entry = Entry { meta: hit.meta, blobs: hit.blobs, bodies: hit.bodies, refused: false };
+    let bodies = hit.bodies.into_iter().map(|whole| vec![whole]).collect();
+    let entry = Entry { meta: hit.meta, blobs: hit.blobs, bodies, refused: false };
     (CacheOutcome::Hit { built_by: Some(hit.built_by) }, entry)
 }

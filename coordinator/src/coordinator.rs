@@ -98,7 +98,7 @@ impl Handler<Admit> for Coordinator {
 
     fn handle(&mut self, Admit { client_build }: Admit, _: &mut Context<Self>) -> Self::Result {
         match &self.role {
-            Role::InProcess { secret } if client_build.as_ref() != Some(secret) => {
+            Role::InProcess { secret, .. } if client_build.as_ref() != Some(secret) => {
                 return Err(ApiError::unavailable(format!("process {} holds the store", std::process::id())));
             }
             Role::Daemon { build, .. } if client_build.is_some_and(|theirs| theirs != *build) => {

@@ -1,13 +1,13 @@
 //! Shares the embedded workers among sessions in turn, so that a large build cannot starve a small one.
 
-use std::{cmp::Reverse, collections::VecDeque, num::NonZeroUsize};
+use std::{cmp::Reverse, collections::VecDeque, num::NonZeroUsize, sync::Arc};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message};
 use gantry_schema::{Failure, Priority, SessionId};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
 
-use crate::blocking::blocking;
+use crate::errands::Errands;
 
 /// One slot in this many is given out with no regard to priority, so that no session waits for ever.
 const PLAIN_TURN: usize = 4;
@@ -73,15 +73,20 @@ impl Actor for Scheduler {
 /// One session's claim on the workers.
 #[derive(Clone)]
 pub struct Share {
-    pub scheduler: Addr<Scheduler>,
+    scheduler: Addr<Scheduler>,
     pub session: SessionId,
     /// The most slots that it holds at once.
     pub limit: usize,
     pub priority: Priority,
+    errands: Arc<Errands<Slot>>,
 }
 
 impl Share {
-    pub async fn acquire(&self) -> Result<Slot, Failure> {
+    pub fn new(scheduler: Addr<Scheduler>, session: SessionId, limit: usize, priority: Priority) -> Self {
+        Self { scheduler, session, limit, priority, errands: Arc::default() }
+    }
+
+    async fn acquire(&self) -> Result<Slot, Failure> {
         let (reply, slot) = oneshot::channel();
         self.scheduler.do_send(Acquire { session: self.session, limit: self.limit, priority: self.priority, reply });
         slot.await.map_err(|_| Failure::infrastructure("the scheduler has stopped"))
@@ -92,8 +97,7 @@ impl Share {
         &self,
         work: impl FnOnce(&Slot) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let slot = self.acquire().await?;
-        blocking(move || work(&slot)).await
+        self.errands.run(self.acquire(), work).await
     }
 }
 
@@ -155,8 +159,6 @@ impl Handler<Release> for Scheduler {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use futures_util::future::join_all;
     use parking_lot::Mutex;
 
@@ -167,23 +169,20 @@ mod tests {
     }
 
     fn share(scheduler: &Addr<Scheduler>, limit: usize) -> Share {
-        Share { scheduler: scheduler.clone(), session: SessionId::generate(), limit, priority: Priority::Normal }
+        Share::new(scheduler.clone(), SessionId::generate(), limit, Priority::Normal)
     }
 
-    /// The order in which one worker runs the jobs of a large session, `L`, and of a small one.
+    /// The order in which one worker is given to the jobs of a large session, `L`, and of a small one.
     async fn order_of(jobs: &str, priority_of_small: Priority) -> String {
         let scheduler = scheduler(1);
         let (large, small) = (share(&scheduler, 1), Share { priority: priority_of_small, ..share(&scheduler, 1) });
-        let order = Arc::new(Mutex::new(String::new()));
-        let jobs = jobs.chars().map(|name| {
-            let order = order.clone();
-            (if name == 'L' { &large } else { &small }).run(move |_| {
-                order.lock().push(name);
-                Ok(())
-            })
+        let order = Mutex::new(String::new());
+        let jobs = jobs.chars().map(async |name| {
+            let _slot = (if name == 'L' { &large } else { &small }).acquire().await;
+            order.lock().push(name);
         });
         join_all(jobs).await;
-        order.lock().clone()
+        order.into_inner()
     }
 
     #[actix::test]

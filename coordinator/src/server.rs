@@ -12,6 +12,7 @@ use crate::{
     api::{self, Api},
     coordinator::{Coordinator, Stop},
     farm::Farm,
+    lent::LentInputs,
     port::Port,
     services::Services,
     toolchains::ToolchainSource,
@@ -21,6 +22,7 @@ use crate::{
 /// How long answers that are under way may take once the last session has ended.
 const LAST_ANSWERS: Duration = Duration::from_secs(10);
 const IDLE_THREAD_LIFE: Duration = Duration::from_secs(1);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Threads for the store, beside those of the workers.
@@ -47,7 +49,7 @@ pub enum Role {
     /// Builds for the clients of one build of the binary, and makes way for any other.
     Daemon { build: String, idle_timeout: Option<Duration> },
     /// Answers anyone's questions, but builds only for the client that knows `secret`, whose process this is.
-    InProcess { secret: String },
+    InProcess { secret: String, inputs: LentInputs },
     /// Builds for anyone with a token. When it is asked to stop, sessions have `grace` to end.
     Server { grace: Duration },
 }
@@ -68,7 +70,12 @@ pub fn serve(
         .thread_keep_alive(IDLE_THREAD_LIFE)
         .build()?;
     System::with_tokio_rt(|| runtime).block_on(async move {
-        let services = Arc::new(Services::new(store, config.workers, config.exporter, config.toolchains, config.farm));
+        let lent = match &config.role {
+            Role::InProcess { inputs, .. } => inputs.clone(),
+            Role::Daemon { .. } | Role::Server { .. } => LentInputs::default(),
+        };
+        let services =
+            Arc::new(Services::new(store, config.workers, config.exporter, config.toolchains, config.farm, lent));
         let (stopped_sender, stopped) = oneshot::channel();
         let coordinator = Coordinator::new(services.clone(), config.role, stopped_sender).start();
         let max_sessions = config.port.as_ref().map_or(0, |port| port.limits.sessions.get());
@@ -76,7 +83,11 @@ pub fn serve(
         if config.port.is_some() {
             api::submissions::resume(&api).await.map_err(io::Error::other)?;
         }
-        actix::spawn(maintain(api.clone()));
+        actix::spawn(maintain(api.clone(), CHECKPOINT_INTERVAL, |api| api.store.checkpoint()));
+        actix::spawn(maintain(api.clone(), UPKEEP_INTERVAL, |api| {
+            api.uploads.release_unclaimed();
+            api.store.audit().maintain()
+        }));
         let feeds = api.feeds.clone();
         let port = config.port.map(|port| port.serve(api.clone())).transpose()?;
         let port = port.map(|server| (server.handle(), actix::spawn(server)));
@@ -118,16 +129,12 @@ pub fn serve(
     })
 }
 
-async fn maintain(api: web::Data<Api>) {
+async fn maintain(api: web::Data<Api>, interval: Duration, upkeep: fn(&Api) -> gantry_store::Result<()>) {
     loop {
-        tokio::time::sleep(UPKEEP_INTERVAL).await;
+        tokio::time::sleep(interval).await;
         let api = api.clone();
-        let upkeep = move || {
-            api.uploads.release_unclaimed();
-            api.store.audit().maintain()
-        };
-        if let Ok(Err(error)) = web::block(upkeep).await {
-            log::warn!("cannot index the sessions: {error}");
+        if let Ok(Err(error)) = web::block(move || upkeep(&api)).await {
+            log::warn!("cannot look after the store: {error}");
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     executor::{Embedded, Executor},
     farm::Farm,
     in_flight::InFlight,
+    lent::LentInputs,
     metrics::Metrics,
     scheduler::Scheduler,
     toolchains::ToolchainSource,
@@ -29,6 +30,7 @@ pub struct Services {
     pub executor: Box<dyn Executor>,
     pub farm: Option<Arc<Farm>>,
     pub in_flight: Arc<InFlight<Answer>>,
+    pub lent: LentInputs,
     pub metrics: Metrics,
     pub exporter: Option<Exporter>,
     pub toolchains: ToolchainSource,
@@ -44,6 +46,7 @@ impl Services {
         exporter: Option<Exporter>,
         toolchains: ToolchainSource,
         farm: Option<Arc<Farm>>,
+        lent: LentInputs,
     ) -> Self {
         let metrics = Metrics::new(workers.get());
         Self {
@@ -56,6 +59,7 @@ impl Services {
             },
             farm,
             in_flight: Arc::default(),
+            lent,
             metrics,
             exporter,
             toolchains,

@@ -35,7 +35,7 @@ impl Uploads {
     pub fn keep(&self, store: &Store, identity: &str, input: &BlobRef, bytes: &[u8]) -> Result<()> {
         let key = key(identity, input);
         let lease = store.lease(NO_SESSION);
-        lease.put(Section::Input, &key, &format!("sent by {identity}"), &[], &[bytes])?;
+        lease.put(Section::Input, &key, &format!("sent by {identity}"), &[], &[[bytes]])?;
         // A restarted server needs the input.
         lease.flush()?;
         let _earlier = self.unclaimed.lock().insert(key, (Instant::now(), lease));

@@ -32,19 +32,19 @@ fn run(runner: &mut Runner, ir: &mut Ir, recipe: &Recipe, as_a_build: bool) -> R
     let pipeline = recipe.plan(ir);
     for stage in &pipeline.stages {
         if as_a_build && stage.consumes_clusters() {
-            drop(shard::device_programs(ir));
+            drop(shard::device_programs(ir, &mut Default::default()));
         }
         if !as_a_build || !matches!(stage, Stage::Functions { sharded: true, .. }) {
             runner.run_stage(ir, stage)?;
             continue;
         }
-        for shard in shard::split(ir, stage) {
-            let Ok(body) = Body::decode(shard.function, shard.surroundings, &shard.passes) else { return Ok(()) };
+        for shard in shard::split(ir, stage, &mut Default::default()) {
+            let Ok(body) = Body::decode(shard.function, shard.surroundings, &shard.weights, &shard.passes) else { return Ok(()) };
             let Ok(outcome) = Outcome::decode(ir, body.run(runner).encode()) else { return Ok(()) };
             shard::merge(ir, &shard.slot, &outcome, &mut runner.warnings)?;
         }
     }
-    let Err(invalid) = Runner::check_result(ir) else { return Ok(()) };
+    let Err(invalid) = ir.verify(ir.module()) else { return Ok(()) };
     // A pass may leave an ill-typed module invalid, and in a preset the passes after it then meet that module.
     let last = pipeline.stages.last().and_then(|stage| stage.steps().last()).map(|step| step.pass.name);
     let presets = Recipe::parse("partition,tpu,jit").unwrap().plan(ir);

@@ -6,6 +6,7 @@
 mod diagnostic;
 mod forms;
 mod graph;
+mod hashing;
 mod ops;
 mod parse;
 mod print;
@@ -14,7 +15,6 @@ mod values;
 mod verify;
 
 pub use diagnostic::{Diagnostic, Result, Severity};
-pub use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 pub use graph::{BlockId, Def, Ir, Mapping, NewOp, OpId, Point, RegionId, Side, SymbolNamer, Use, ValueId};
 pub use ops::{Access, AttrSpec, Dialect, Effect, OpInfo, OpName, Port, Presence, Resource, Trait};
 pub use ops::{arith, builtin, cf, func, mlrt, tf, tf_device, tf_executor, tf_saved_model};
@@ -25,10 +25,12 @@ pub use values::{Attr, AttrData, Attrs, Context, Ident, NamedAttr, Opaque};
 pub use values::{DYNAMIC, FloatKind, Signedness, Type, TypeData};
 pub use values::{Dense, Loc, Location};
 
+pub type HashSet<T> = std::collections::HashSet<T, hashing::Hashing>;
+pub type HashMap<K, V> = std::collections::HashMap<K, V, hashing::Hashing>;
 /// A set that iterates in insertion order, so that output never depends on hashing.
-pub type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+pub type IndexSet<T> = indexmap::IndexSet<T, hashing::Hashing>;
 /// A map that iterates in insertion order.
-pub type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+pub type IndexMap<K, V> = indexmap::IndexMap<K, V, hashing::Hashing>;
 
 /// The stack that a thread needs to parse, transform and print input nested up to [`MAX_NESTING`].
 /// Only the pages that are touched cost memory.

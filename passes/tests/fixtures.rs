@@ -65,8 +65,8 @@ fn run_sharded(runner: &mut Runner, ir: &mut Ir, pipeline: &Pipeline) -> Result 
             runner.run_stage(ir, stage)?;
             continue;
         }
-        for shard in shard::split(ir, stage) {
-            let body = Body::decode(shard.function, shard.surroundings, &shard.passes).unwrap();
+        for shard in shard::split(ir, stage, &mut Default::default()) {
+            let body = Body::decode(shard.function, shard.surroundings, &shard.weights, &shard.passes).unwrap();
             let outcome = Outcome::decode(ir, body.run(runner).encode()).unwrap();
             shard::merge(ir, &shard.slot, &outcome, &mut runner.warnings)?;
         }

@@ -78,4 +78,17 @@ impl BlobRef {
     pub fn of(bytes: &[u8]) -> Self {
         Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
     }
+
+    /// Of the pieces laid end to end.
+    pub fn of_pieces(pieces: &[impl AsRef<[u8]>]) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        pieces.iter().for_each(|piece| _ = hasher.update(piece.as_ref()));
+        Self::from(&hasher)
+    }
+}
+
+impl From<&blake3::Hasher> for BlobRef {
+    fn from(hasher: &blake3::Hasher) -> Self {
+        Self { digest: hasher.finalize().into(), size: hasher.count() }
+    }
 }

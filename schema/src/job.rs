@@ -18,7 +18,7 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    /// Runs native function passes. The inputs are a shard's function and its surroundings.
+    /// Runs native function passes. The inputs are a shard's function, its surroundings and its weights.
     Passes { passes: String },
     /// Runs a toolchain's passes on a module in generic form.
     ToolPasses { passes: Vec<ToolPass> },

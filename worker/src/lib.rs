@@ -7,7 +7,7 @@ mod toolchains;
 
 use bytes::Bytes;
 pub use gantry_ir::STACK_SIZE;
-use gantry_passes::shard::{Body, Outcome};
+use gantry_passes::shard::{Body, Outcome, Weight};
 use gantry_schema::{Failure, Job, PassRecord, Work};
 
 pub use self::{
@@ -41,11 +41,14 @@ pub struct Done {
 /// Runs a job that needs no toolchain. Needs a thread with [`STACK_SIZE`].
 pub fn run(Task { job, inputs, parsed }: Task) -> Result<Done, Failure> {
     match (&job.work, &inputs[..]) {
-        (Work::Passes { passes }, [function, surroundings]) => {
-            let decode = || Body::decode(function.clone(), surroundings.clone(), passes);
+        (Work::Passes { passes }, [function, surroundings, weights @ ..]) => {
+            let weights = job.inputs.iter().skip(2).zip(weights);
+            let weights: Vec<_> =
+                weights.map(|(blob, hex)| Weight { digest: blob.digest.0, hex: hex.clone() }).collect();
+            let decode = || Body::decode(function.clone(), surroundings.clone(), &weights, passes);
             Ok(run_passes(parsed.map_or_else(decode, Ok).map_err(Failure::infrastructure)?))
         }
-        _ => Err(Failure::infrastructure("the job is not one of native passes with its two inputs")),
+        _ => Err(Failure::infrastructure("the job is not one of native passes with its inputs")),
     }
 }
 

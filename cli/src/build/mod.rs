@@ -1,5 +1,6 @@
 //! `gantry build`.
 
+mod download;
 mod formats;
 mod inputs;
 mod junit;

@@ -122,25 +122,26 @@ impl Plan {
         found.with_context(|| format!("the coordinator speaks of a module {id}, which the request did not have"))
     }
 
-    /// Checks an artifact that the coordinator sent, and puts it in place.
-    pub fn write(&self, id: u32, artifact: &Artifact, bytes: &[u8]) -> Result<()> {
+    /// Where an artifact that the coordinator sends belongs.
+    pub fn destination(&self, id: u32, name: &str) -> Result<PathBuf> {
         let (module, request) = self.module(id)?;
-        let name = &artifact.name;
-        let path = if *name == request.output {
+        if name == request.output {
             // The name has lost whatever in the path is not UTF-8.
-            module.output.clone()
-        } else {
-            let path = self.place(name)?;
-            let is_input =
-                |file| self.request.modules.iter().any(|module| files::identity(module.name.as_ref()) == Some(file));
-            ensure!(
-                !name.ends_with(".mlir") || !files::identity(&path).is_some_and(is_input),
-                "{name} would replace an input"
-            );
-            path
-        };
-        ensure!(BlobRef::of(bytes) == artifact.blob, "{name} was damaged on its way from the coordinator");
-        files::replace(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
+            return Ok(module.output.clone());
+        }
+        let path = self.place(name)?;
+        let is_input =
+            |file| self.request.modules.iter().any(|module| files::identity(module.name.as_ref()) == Some(file));
+        ensure!(
+            !name.ends_with(".mlir") || !files::identity(&path).is_some_and(is_input),
+            "{name} would replace an input"
+        );
+        Ok(path)
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = (Digest, Bytes)> {
+        let digests = self.request.modules.iter().map(|request| request.input.digest);
+        digests.zip(self.modules.iter().map(|module| module.bytes.clone()))
     }
 }
 

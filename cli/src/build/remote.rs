@@ -14,7 +14,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{plan::Plan, progress::Progress, session::Outcome};
 use crate::{
-    client::{Client, messages::Messages},
+    client::{
+        Client,
+        messages::{Item, Messages},
+    },
     exit::{Exit, Failure},
     interrupt::Interrupts,
 };
@@ -69,21 +72,27 @@ impl Remote<'_> {
             let mut messages = Messages::new(response);
             let mut heard = Instant::now();
             let lost = loop {
-                let (message, bytes) = tokio::select! {
+                let item = tokio::select! {
                     () = self.progress.tick() => continue,
                     () = sleep_until(heard + SILENCE) => match messages.has_grown() {
-                        true => (BuildMessage::Heartbeat, Default::default()),
+                        true => Item::Message(BuildMessage::Heartbeat),
                         false => break anyhow!("the server has gone silent"),
                     },
-                    message = messages.next() => match message {
-                        Ok(message) => message,
+                    item = messages.next() => match item {
+                        Ok(item) => item,
                         Err(error) => break error,
                     },
                 };
                 heard = Instant::now();
-                // Every connection begins with a snapshot, so that alone shows no headway.
-                outage.take_if(|_| !matches!(message, BuildMessage::Snapshot(_)));
-                if let Some(exit) = self.outcome.receive(message, &bytes, self.plan, self.progress)? {
+                // Every connection begins with a snapshot, and an output that is cut off starts over, so neither is headway.
+                outage.take_if(|_| {
+                    !matches!(
+                        item,
+                        Item::Piece(_)
+                            | Item::Message(BuildMessage::Snapshot(_) | BuildMessage::CompressedOutput { .. })
+                    )
+                });
+                if let Some(exit) = self.outcome.receive(item, self.plan, self.progress)? {
                     return Ok(exit);
                 }
                 if self.plan.request.detached && self.outcome.record.is_some() {

@@ -5,17 +5,19 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use gantry_coordinator::compression;
 use gantry_schema::{
     Artifact, BuildMessage, Diagnostic, Event, EventKind, Held, ModuleRecord, SessionId, SessionRecord, Status,
 };
 use reqwest::Method;
 
-use super::{plan::Plan, progress::Progress, remote::Remote};
+use super::{download::Download, plan::Plan, progress::Progress, remote::Remote};
 use crate::{
-    client::{Client, messages::Messages},
+    client::{
+        Client,
+        messages::{Item, Messages},
+    },
     exit::{self, Exit, Failure},
     interrupt::Interrupts,
 };
@@ -34,6 +36,7 @@ pub struct Outcome {
     pub announced: BTreeSet<u32>,
     /// Whether the session has ended, and its trace is for the client to export.
     pub needs_tracing: bool,
+    download: Option<Download>,
 }
 
 pub async fn run(
@@ -48,6 +51,7 @@ pub async fn run(
         None => outcome.follow(client, plan, progress, interrupts).await,
     };
     progress.clear();
+    outcome.download = None;
     (exit.unwrap_or_else(|error| exit::report(&error)), outcome)
 }
 
@@ -59,6 +63,7 @@ impl Outcome {
         progress: &mut Progress,
         interrupts: &mut Interrupts,
     ) -> Result<Exit> {
+        client.inputs.lend(plan.inputs());
         let mut messages = tokio::select! {
             response = client.send(client.request(Method::POST, "/v1/builds").json(&plan.request)) => Messages::new(response?),
             () = interrupts.next() => return Ok(Exit::Cancelled),
@@ -74,7 +79,7 @@ impl Outcome {
         let mut errands = FuturesUnordered::new();
         let mut cancelling = false;
         loop {
-            let (message, bytes) = tokio::select! {
+            let item = tokio::select! {
                 biased;
                 () = interrupts.next() => {
                     // Hanging up cancels too, only without word of it.
@@ -84,16 +89,16 @@ impl Outcome {
                     continue;
                 }
                 () = progress.tick() => continue,
-                message = messages.next() => message?,
+                item = messages.next() => item?,
                 Some(sent) = errands.next() => {
                     sent?;
                     continue;
                 }
             };
-            if let (BuildMessage::InputWanted { module }, Some(session)) = (&message, self.session()) {
+            if let (Item::Message(BuildMessage::InputWanted { module }), Some(session)) = (&item, self.session()) {
                 let path = format!("/v1/sessions/{session}/inputs/{module}");
                 errands.push(send(client.request(Method::PUT, &path).body(plan.module(*module)?.0.bytes.clone())));
-            } else if let Some(exit) = self.receive(message, &bytes, plan, progress)? {
+            } else if let Some(exit) = self.receive(item, plan, progress)? {
                 return Ok(exit);
             }
         }
@@ -104,28 +109,32 @@ impl Outcome {
     }
 
     /// Gives the exit code at the last message.
-    pub fn receive(
-        &mut self,
-        message: BuildMessage,
-        bytes: &[u8],
-        plan: &Plan,
-        progress: &mut Progress,
-    ) -> Result<Option<Exit>> {
+    pub fn receive(&mut self, item: Item, plan: &Plan, progress: &mut Progress) -> Result<Option<Exit>> {
+        let mut exit = None;
+        match item {
+            Item::Message(message) => exit = self.hear(message, plan, progress)?,
+            Item::Piece(piece) => self.download.iter_mut().for_each(|download| download.add(&piece)),
+        }
+        if let Some(download) = self.download.take_if(|download| download.is_complete()) {
+            self.note(download.module, download.finish(), progress);
+        }
+        Ok(exit)
+    }
+
+    fn hear(&mut self, message: BuildMessage, plan: &Plan, progress: &mut Progress) -> Result<Option<Exit>> {
         match (message, &self.record) {
             (BuildMessage::Event(event), _) => self.apply(&event, plan, progress),
             (BuildMessage::Snapshot(record), _) => self.catch_up(*record, plan, progress),
             (BuildMessage::Heartbeat, _) => {}
             (BuildMessage::Output { module, artifact }, _) => {
-                self.note(module, plan.write(module, &artifact, bytes), artifact, progress);
+                self.download = Some(Download::start(plan, module, artifact, None));
             }
-            (BuildMessage::CompressedOutput { module, artifact, .. }, _) => {
-                let bytes = compression::decompress(bytes, artifact.blob.size)
-                    .with_context(|| format!("{} was damaged on its way from the server", artifact.name));
-                self.note(module, bytes.and_then(|bytes| plan.write(module, &artifact, &bytes)), artifact, progress);
+            (BuildMessage::CompressedOutput { module, artifact, size }, _) => {
+                self.download = Some(Download::start(plan, module, artifact, Some(size)));
             }
             (BuildMessage::Evicted { module, artifact }, _) => {
                 let gone = Failure::new(Exit::Infrastructure, format!("{} has left the cache", artifact.name));
-                self.note(module, Err(gone.hint("build it again").into()), artifact, progress);
+                self.note(module, Err(gone.hint("build it again").into()), progress);
             }
             (BuildMessage::Closed { fault, traced }, Some(record)) => {
                 self.needs_tracing = !traced;
@@ -141,9 +150,9 @@ impl Outcome {
         Ok(None)
     }
 
-    fn note(&mut self, module: u32, written: Result<()>, artifact: Artifact, progress: &Progress) {
+    fn note(&mut self, module: u32, written: Result<Artifact>, progress: &Progress) {
         match written {
-            Ok(()) => self.written.push(Held { name: artifact.name, digest: artifact.blob.digest }),
+            Ok(artifact) => self.written.push(Held { name: artifact.name, digest: artifact.blob.digest }),
             Err(error) => {
                 progress.suspend(|| exit::report(&error));
                 self.unwritten.insert(module);

@@ -1,23 +1,29 @@
 //! Reads the answer to a build request: lines of JSON, some followed by an artifact's bytes.
 
 use anyhow::{Context, Result};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use gantry_schema::BuildMessage;
 use reqwest::Response;
 
+pub enum Item {
+    Message(BuildMessage),
+    /// The next piece of the output that the last message announced.
+    Piece(Bytes),
+}
+
 pub struct Messages {
     response: Response,
-    buffer: BytesMut,
-    /// How much of `buffer` is known to hold no line end.
-    searched: usize,
-    /// A message whose bytes are still arriving.
-    pending: Option<BuildMessage>,
+    unread: Bytes,
+    /// The start of a line whose end is still to come.
+    line: Vec<u8>,
+    /// How much of an output is still to come.
+    owed: u64,
     has_grown: bool,
 }
 
 impl Messages {
     pub fn new(response: Response) -> Self {
-        Self { response, buffer: BytesMut::new(), searched: 0, pending: None, has_grown: false }
+        Self { response, unread: Bytes::new(), line: Vec::new(), owed: 0, has_grown: false }
     }
 
     /// Whether more of an unfinished message has come since the last call.
@@ -26,36 +32,37 @@ impl Messages {
     }
 
     /// Loses nothing if it is dropped half way. The stream ending is an error, since `Closed` is the last message.
-    pub async fn next(&mut self) -> Result<(BuildMessage, Bytes)> {
+    pub async fn next(&mut self) -> Result<Item> {
         loop {
-            if let Some(message) = self.take()? {
+            if let Some(item) = self.take()? {
                 self.has_grown = false;
-                return Ok(message);
+                return Ok(item);
             }
             let chunk = self.response.chunk().await.ok().flatten();
-            self.buffer.extend_from_slice(&chunk.context("the coordinator went away in the middle of the build")?);
+            self.unread = chunk.context("the coordinator went away in the middle of the build")?;
             self.has_grown = true;
         }
     }
 
-    fn take(&mut self) -> Result<Option<(BuildMessage, Bytes)>> {
-        if self.pending.is_none() {
-            let Some(end) = self.buffer[self.searched..].iter().position(|&byte| byte == b'\n') else {
-                self.searched = self.buffer.len();
-                return Ok(None);
-            };
-            let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
-            self.pending = Some(serde_json::from_slice(&line).context("cannot read the coordinator's answer")?);
+    /// Nothing, once all that has come is used up.
+    fn take(&mut self) -> Result<Option<Item>> {
+        if self.owed > 0 && !self.unread.is_empty() {
+            let piece = self.unread.split_to(self.owed.min(self.unread.len() as u64) as usize);
+            self.owed -= piece.len() as u64;
+            return Ok(Some(Item::Piece(piece)));
         }
-        let size = match &self.pending {
-            Some(BuildMessage::Output { artifact, .. }) => artifact.blob.size as usize,
-            Some(BuildMessage::CompressedOutput { size, .. }) => *size as usize,
-            _ => 0,
-        };
-        if self.buffer.len() < size {
-            self.buffer.reserve(size - self.buffer.len());
+        let end = memchr::memchr(b'\n', &self.unread);
+        self.line.extend_from_slice(&self.unread.split_to(end.map_or(self.unread.len(), |end| end + 1)));
+        if end.is_none() {
             return Ok(None);
         }
-        Ok(self.pending.take().map(|message| (message, self.buffer.split_to(size).freeze())))
+        let message = serde_json::from_slice(&self.line).context("cannot read the coordinator's answer")?;
+        self.line.clear();
+        self.owed = match &message {
+            BuildMessage::Output { artifact, .. } => artifact.blob.size,
+            BuildMessage::CompressedOutput { size, .. } => *size,
+            _ => 0,
+        };
+        Ok(Some(Item::Message(message)))
     }
 }

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use gantry_coordinator::LentInputs;
 use gantry_schema::{BUILD_HEADER, ErrorBody};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
@@ -58,6 +59,8 @@ pub struct Client {
     /// Has no thread of its own. It goes before `owner`, which waits for connections to close.
     runtime: Runtime,
     owner: Mutex<Option<Owner>>,
+    /// What the owner may build without an upload.
+    pub inputs: LentInputs,
     home: Home,
     start: Start,
     workers: Option<NonZeroUsize>,
@@ -85,7 +88,16 @@ impl Client {
 
     fn new(http: reqwest::Client, home: Home, start: Start, server: Option<Server>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { http, runtime, owner: Mutex::default(), home, start, workers: None, server })
+        Ok(Self {
+            http,
+            runtime,
+            owner: Mutex::default(),
+            inputs: LentInputs::default(),
+            home,
+            start,
+            workers: None,
+            server,
+        })
     }
 
     /// How many workers to start if this process comes to hold the store.
@@ -184,7 +196,7 @@ impl Client {
         }
         let mut settings = Settings::from_env()?;
         settings.workers = self.workers.or(settings.workers);
-        *self.owner() = Some(Owner::start(&self.home, lock, &settings)?);
+        *self.owner() = Some(Owner::start(&self.home, lock, &settings, self.inputs.clone())?);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use gantry_coordinator::{Config, Role, ToolchainSource};
+use gantry_coordinator::{Config, LentInputs, Role, ToolchainSource};
 use gantry_schema::StopRequest;
 use tokio::sync::oneshot;
 
@@ -26,12 +26,12 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn start(home: &Home, lock: Lock, settings: &Settings) -> Result<Self> {
+    pub fn start(home: &Home, lock: Lock, settings: &Settings, inputs: LentInputs) -> Result<Self> {
         let store = settings.open_store(home, &lock)?;
         let listener = home.listen(&lock)?;
         let secret = uuid::Uuid::new_v4().to_string();
         let config = Config {
-            role: Role::InProcess { secret: secret.clone() },
+            role: Role::InProcess { secret: secret.clone(), inputs },
             workers: settings.workers(),
             exporter: None,
             toolchains: ToolchainSource::Client,

@@ -14,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use gantry_ir::{Ir, PrintOptions, Report};
-use gantry_passes::{PassRun, Recipe, Runner, Stage};
+use gantry_passes::{Course, PassRun, Recipe, Runner, Stage};
 use gantry_worker::{describe, describe_pipeline_error};
 
 pub use self::flags::translate;
@@ -111,9 +111,12 @@ fn transform_file(args: &Args) -> Result<Exit> {
 
     // Every part is tried, so that one run shows all the errors, but nothing is written unless all succeed.
     let parts = parts(&source, args.split_input_file).into_iter();
-    let modules: Vec<Option<Ir>> =
+    let modules: Vec<Result<Ir, Exit>> =
         parts.map(|part| transform(args, &recipe, tools.as_ref(), &source, part, &mut timing)).collect();
-    let Some(modules) = modules.into_iter().collect::<Option<Vec<Ir>>>() else { return Ok(Exit::Refused) };
+    if let Some(&gravest) = modules.iter().filter_map(|module| module.as_ref().err()).max() {
+        return Ok(gravest);
+    }
+    let modules: Vec<Ir> = modules.into_iter().flatten().collect();
 
     let started = Instant::now();
     write(args, &modules)?;
@@ -150,10 +153,14 @@ fn transform(
     source: &Bytes,
     part: Range<usize>,
     timing: &mut Timing,
-) -> Option<Ir> {
-    let show = |report: Report| render::eprint(&describe(&args.input_name(), report));
+) -> Result<Ir, Exit> {
+    let refusal = |report: Report| gantry_schema::Failure::refused(describe(&args.input_name(), report));
+    let show = |failure: gantry_schema::Failure| {
+        render::eprint(&failure.diagnostic);
+        Exit::from(failure.fault)
+    };
     let started = Instant::now();
-    let mut ir = gantry_ir::parse_range(part, source.clone()).map_err(|report| show(*report)).ok()?;
+    let mut ir = gantry_ir::parse_range(part, source.clone()).map_err(|report| show(refusal(*report)))?;
     timing.add("parser", started.elapsed());
 
     let mut observer = |PassRun { ir, op, step, elapsed, .. }: PassRun| {
@@ -165,26 +172,19 @@ fn transform(
     };
     let (debug_info, verify_each) = (args.mlir_print_debuginfo, args.verify_each);
     let mut runner = Runner { debug_info, verify_each, observer: Some(&mut observer), warnings: Vec::new() };
-    let pipeline = recipe.plan(&ir);
-    if let Some(error) = pipeline.stages.first().and_then(|_| ir.check_order().err()) {
-        show(ir.report(&error));
-        return None;
-    }
-    let mut error = None;
-    for stage in &pipeline.stages {
-        if let (Stage::Tool(stage), Some(tools)) = (stage, tools) {
-            tools
-                .run(&args.input_name(), &mut ir, stage)
-                .map_err(|failure| render::eprint(&failure.diagnostic))
-                .ok()?;
-        } else if let Err(refusal) = runner.run_stage(&mut ir, stage) {
-            error = Some(refusal);
-            break;
+    let mut course = Course::new(recipe.plan(&ir).stages);
+    let mut run_stages = || {
+        while let Some(stage) = course.next(&ir).map_err(|error| refusal(ir.report(&error)))? {
+            match (&stage, tools) {
+                (Stage::Tool(stage), Some(tools)) => tools.run(&args.input_name(), &mut ir, stage)?,
+                _ => runner.run_stage(&mut ir, &stage).map_err(|error| refusal(ir.report(&error)))?,
+            }
         }
-    }
-    let error = error.or_else(|| pipeline.stages.first().and_then(|_| Runner::check_result(&ir).err()));
-    runner.warnings.iter().chain(&error).for_each(|diagnostic| show(ir.report(diagnostic)));
-    error.is_none().then_some(ir)
+        Ok(())
+    };
+    let outcome = run_stages();
+    runner.warnings.iter().for_each(|warning| render::eprint(&describe(&args.input_name(), ir.report(warning))));
+    outcome.map(|()| ir).map_err(show)
 }
 
 fn write(args: &Args, modules: &[Ir]) -> Result<()> {

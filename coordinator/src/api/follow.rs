@@ -18,7 +18,7 @@ use super::{Api, ApiError, Caller, builds, sessions::Reader};
 use crate::{
     compression,
     coordinator::Find,
-    session::{Follow, Following, line},
+    session::{Follow, Following, lines},
 };
 
 #[derive(OpenApi)]
@@ -148,7 +148,7 @@ impl Feed {
             },
             _ => {}
         }
-        self.due.push_back(Piece::Ready(line(&message)));
+        self.due.push_back(Piece::Ready(lines(&[message])));
     }
 
     async fn read(&mut self, module: u32, artifact: Artifact) -> Result<Bytes, ApiError> {
@@ -158,11 +158,11 @@ impl Feed {
             body.map(|body| compression::compress(&body)).transpose().map_err(ApiError::internal)
         };
         let Some(compressed) = self.api.with_store(read).await? else {
-            return Ok(line(&BuildMessage::Evicted { module, artifact }));
+            return Ok(lines(&[BuildMessage::Evicted { module, artifact }]));
         };
         let heading = BuildMessage::CompressedOutput { module, artifact, size: compressed.len() as u64 };
         self.due.push_front(Piece::Ready(compressed.into()));
-        Ok(line(&heading))
+        Ok(lines(&[heading]))
     }
 }
 

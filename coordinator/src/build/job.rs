@@ -46,7 +46,8 @@ pub async fn run(
         let (done, ()) = tokio::try_join!(owner.build.services.executor.execute(task, origin), on_miss)?;
         owner.record_passes(stage, Some(shard), done.passes);
         let _ = keep_parsed.send(done.parsed);
-        Ok(Product { meta: Vec::new(), bodies: done.outputs, refused: done.refused })
+        let bodies = done.outputs.into_iter().map(|whole| vec![whole]).collect();
+        Ok(Product { meta: Vec::new(), bodies, refused: done.refused })
     };
     let (cache, entry) = build.cache.get_or_build(Section::Result, digest, label, execute).await;
 

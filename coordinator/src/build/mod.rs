@@ -21,8 +21,8 @@ use crate::{cache::Cache, scheduler::Share, services::Services, session::Link};
 /// Modules that one session may have open for each worker: enough to hide uploads and disk, and few enough that the
 /// daemon never holds a whole directory in memory.
 const OPEN_MODULES_PER_WORKER: usize = 4;
-/// Each open shard may take a thread to look itself up.
-const OPEN_SHARDS: usize = 64;
+/// Enough that a thread always finds more of them waiting.
+const OPEN_SHARDS: usize = 128;
 
 /// What a session's modules have in common.
 struct Build {
@@ -75,7 +75,7 @@ pub async fn run(
         Err(failure) => return Some(report(&link, None, failure)),
     };
     let limit = workers.map_or(usize::MAX, |workers| workers as usize).min(services.workers.get());
-    let share = Share { scheduler: services.scheduler.clone(), session, limit, priority };
+    let share = Share::new(services.scheduler.clone(), session, limit, priority);
     let open_modules = limit * OPEN_MODULES_PER_WORKER + services.executor.remote_slots();
     let (emit, target) = (options.emits(), options.target.unwrap_or(Target::Cpu));
     let build =

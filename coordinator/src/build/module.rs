@@ -19,7 +19,7 @@ use super::{
     programs::{self, Emitted},
     report, transform,
 };
-use crate::cache::{Entry, Product};
+use crate::cache::{Entry, Pieces, Product};
 
 pub struct Module {
     pub build: Arc<Build>,
@@ -67,7 +67,10 @@ impl Module {
         if let Some(outputs) = self.reuse(&key).await? {
             return Ok(outputs);
         }
-        let source = self.build.link.fetch_input(self.id, self.request.input).await?;
+        let source = match self.build.services.lent.get(self.request.input.digest) {
+            Some(source) => source,
+            None => self.build.link.fetch_input(self.id, self.request.input).await?,
+        };
         let build = self.clone().build_afresh(key.clone(), source);
         let (outcome, entry) =
             self.build.cache.get_or_build(Section::Module, key.digest, self.request.name.clone(), build).await;
@@ -76,7 +79,7 @@ impl Module {
         }
         let entry = entry?;
         let (findings, artifacts) = self.unpack(&entry)?;
-        let files = artifacts.into_iter().map(|(index, artifact)| (artifact, Some(entry.body(index)))).collect();
+        let files = artifacts.into_iter().map(|(index, artifact)| (artifact, Some(entry.pieces(index)))).collect();
         self.hand_over(outcome, findings, files).await
     }
 
@@ -109,7 +112,7 @@ impl Module {
             let mut body = None;
             if !self.request.holds(&artifact) {
                 let Some(bytes) = self.build.cache.body(artifact.blob).await? else { return Ok(None) };
-                body = Some(bytes);
+                body = Some(vec![bytes]);
             }
             files.push((artifact, body));
         }
@@ -126,7 +129,7 @@ impl Module {
         let (output, mut findings) = transform::run(&self, source).await?;
         drop(memory);
         for (listed, program) in findings.device_programs.iter().zip(&findings.program_texts) {
-            let text = Product { bodies: vec![program.text.clone()], ..Product::default() };
+            let text = Product { bodies: vec![program.outline.clone()], ..Product::default() };
             self.build.cache.put(Section::Function, listed.digest, format!("program @{}", listed.name), text).await?;
         }
         let mut bodies = vec![output];
@@ -157,7 +160,7 @@ impl Module {
         &self,
         outcome: CacheOutcome,
         findings: Findings,
-        mut files: Vec<(Artifact, Option<Bytes>)>,
+        mut files: Vec<(Artifact, Option<Pieces>)>,
     ) -> Result<Vec<Artifact>, Failure> {
         let module = self.id;
         self.planned(findings.picked.as_deref());
@@ -176,7 +179,7 @@ impl Module {
             let manifest = emitted.manifest(self)?;
             files.push((
                 Artifact { name: self.beside_programs(MANIFEST), blob: BlobRef::of(&manifest) },
-                Some(manifest),
+                Some(vec![manifest]),
             ));
         }
         let mut outputs = Vec::new();

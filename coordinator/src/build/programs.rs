@@ -17,7 +17,7 @@ use super::{
     module::Module,
     tool_passes::about,
 };
-use crate::cache::Entry;
+use crate::cache::{Entry, Pieces};
 
 const MAX_FILE_STEM: usize = 120;
 
@@ -63,7 +63,7 @@ pub struct Emitted {
 }
 
 /// Returns the bodies in the order of [`Emitted::files`].
-pub async fn run(module: &Arc<Module>, programs: Vec<DeviceProgram>) -> Result<(Emitted, Vec<Bytes>), Failure> {
+pub async fn run(module: &Arc<Module>, programs: Vec<DeviceProgram>) -> Result<(Emitted, Vec<Pieces>), Failure> {
     let stage = module.start_stage("device programs");
     let mut stems: Vec<String> = Vec::new();
     for program in &programs {
@@ -79,7 +79,7 @@ pub async fn run(module: &Arc<Module>, programs: Vec<DeviceProgram>) -> Result<(
     for (listing, made) in try_join_all(runs.collect::<Vec<_>>()).await? {
         emitted.listings.push(listing);
         for Made { spec, output, entry } in made {
-            bodies.extend(output.file.map(|_| entry.body(0)));
+            bodies.extend(output.file.map(|_| entry.pieces(0)));
             emitted.jobs.push((spec, output.blob));
         }
     }
@@ -105,10 +105,11 @@ impl Program<'_> {
     async fn build(&self) -> Result<(Listing, Vec<Made>), Failure> {
         let (build, program) = (&self.module.build, &self.program);
         let (target, digest, replicas, cores) =
-            (build.target, Digest::of(&program.text), program.replicas, program.cores);
+            (build.target, BlobRef::of_pieces(&program.outline).digest, program.replicas, program.cores);
         let key = CacheKey::builder("lower").part("device program", digest).part("target", target);
         let file = build.emit.contains(&Emit::StableHlo).then(|| format!("{}.stablehlo.mlir", self.stem));
-        let lowered = self.job(Tool::TensorFlow, Work::Lower { target }, key, program.text.clone(), file).await?;
+        let lowered =
+            self.job(Tool::TensorFlow, Work::Lower { target }, key, program.text.concat().into(), file).await?;
         let mut signature: Signature =
             serde_json::from_slice(&lowered.entry.body(1)).map_err(Failure::infrastructure)?;
         signature.outlined_results.clone_from(&program.results);

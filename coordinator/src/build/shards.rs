@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gantry_ir::Ir;
-use gantry_passes::shard::{self, Outcome, Shard, Slot};
+use gantry_passes::shard::{self, Outcome, Shard, Slot, Weight};
 use gantry_schema::{BlobRef, CacheKey, Digest, Failure, Job, Section, Step, Work};
 use gantry_worker::{FINGERPRINT, Task, partition};
 
@@ -22,8 +22,7 @@ pub struct Finished {
 
 /// The results are in the order of `shards`, whoever ran them and whenever.
 pub async fn run(module: &Arc<Module>, stage: u32, shards: Vec<Shard>) -> Result<Vec<Finished>, Failure> {
-    let runs: Vec<_> =
-        shards.into_iter().enumerate().map(|(position, shard)| run_one(module, stage, position, shard)).collect();
+    let runs = shards.into_iter().enumerate().map(|(position, shard)| run_one(module, stage, position, shard));
     let mut finished: Vec<_> = stream::iter(runs).buffer_unordered(module.build.open_shards()).try_collect().await?;
     finished.sort_by_key(|(position, _)| *position);
     Ok(finished.into_iter().map(|(_, finished)| finished).collect())
@@ -46,13 +45,17 @@ async fn run_one(
         .finish();
 
     let (cache, label) = (module.build.cache.clone(), format!("@{}", shard.name));
-    let text = Product { bodies: vec![shard.function.clone()], ..Product::default() };
+    let text = Product { bodies: vec![vec![shard.function.clone()]], ..Product::default() };
     let keep_function = async move { cache.put(Section::Function, function.digest, label, text).await.map(drop) };
 
     let work = Work::Passes { passes: shard.passes };
-    let job =
-        Job { partition: partition(shard.partition), work, inputs: vec![function, surroundings], toolchain: None };
-    let task = Task { job, inputs: vec![shard.function, shard.surroundings], parsed: Some(shard.body) };
+    let (mut blobs, mut inputs) = (vec![function, surroundings], vec![shard.function, shard.surroundings]);
+    for Weight { digest, hex } in shard.weights {
+        blobs.push(BlobRef { digest: Digest(digest), size: hex.len() as u64 });
+        inputs.push(hex);
+    }
+    let job = Job { partition: partition(shard.partition), work, inputs: blobs, toolchain: None };
+    let task = Task { job, inputs, parsed: Some(shard.body) };
     let order = Order { stage, step: Step::Passes, function: shard.name, key, task };
     Ok((position, Finished { slot: shard.slot, delivery: job::run(module, order, keep_function).await? }))
 }

@@ -1,34 +1,37 @@
 //! Takes a module through its pipeline: parse, passes in place, shards, merge, print.
 
 use std::{
-    collections::VecDeque,
+    collections::HashSet,
     sync::{Arc, Weak},
 };
 
 use bytes::Bytes;
 use gantry_ir::{Ir, PrintOptions, Report, tf, tf_device};
 use gantry_passes::{
-    Stage,
+    Course, Stage,
     shard::{
-        self, Shard,
+        self, Shard, WeightDigests,
         exchange::{self, Piece},
     },
 };
-use gantry_schema::{DeviceProgram, Diagnostic, Digest, Emit, Failure, Severity, SourceLocation, Tool};
+use gantry_schema::{BlobRef, DeviceProgram, Diagnostic, Emit, Failure, Severity, SourceLocation, Tool};
 
 use super::{
     module::{Findings, Module},
     shards, tool_passes,
 };
+use crate::cache::Pieces;
 
 /// A module on its way. It goes to a worker's thread for each stretch between two sharded stages.
 struct Transform {
     module: Arc<Module>,
     ir: Ir,
-    stages: VecDeque<Stage>,
+    course: Course,
+    weights: WeightDigests,
     warnings: Vec<gantry_ir::Diagnostic>,
     findings: Findings,
-    has_device_function: bool,
+    /// The names of the device programs so far.
+    programs: HashSet<String>,
     /// Dies when nobody awaits the result any more.
     awaited: Weak<()>,
 }
@@ -36,10 +39,10 @@ struct Transform {
 enum Pause {
     Sharded { transform: Box<Transform>, stage: u32, shards: Vec<Shard> },
     Exchanged { transform: Box<Transform>, stage: u32, tool: Tool, pieces: Vec<Piece> },
-    Printed(Bytes, Findings),
+    Printed(Pieces, Findings),
 }
 
-pub async fn run(module: &Arc<Module>, source: Bytes) -> Result<(Bytes, Findings), Failure> {
+pub async fn run(module: &Arc<Module>, source: Bytes) -> Result<(Pieces, Findings), Failure> {
     let awaiting = Arc::new(());
     let (owner, awaited, share) = (module.clone(), Arc::downgrade(&awaiting), &module.build.share);
     let mut pause = share.run(move |_| Transform::parse(owner, source, awaited)?.advance()).await?;
@@ -66,12 +69,11 @@ pub async fn run(module: &Arc<Module>, source: Bytes) -> Result<(Bytes, Findings
 impl Transform {
     fn parse(module: Arc<Module>, source: Bytes, awaited: Weak<()>) -> Result<Box<Self>, Failure> {
         let ir = module.in_stage("parse", |_| gantry_ir::parse(source).map_err(|report| refusal(*report)))?;
-        ir.check_order().map_err(|error| refusal(ir.report(&error)))?;
         let pipeline = module.build.recipe.plan(&ir);
         module.planned(pipeline.picked);
         let findings = Findings { picked: pipeline.picked.map(String::from), ..Findings::default() };
-        let stages = pipeline.stages.into();
-        Ok(Box::new(Self { module, ir, stages, warnings: Vec::new(), findings, has_device_function: false, awaited }))
+        let (course, (weights, warnings, programs)) = (Course::new(pipeline.stages), Default::default());
+        Ok(Box::new(Self { module, ir, course, weights, warnings, findings, programs, awaited }))
     }
 
     fn merge(
@@ -85,10 +87,10 @@ impl Transform {
     /// Goes on until workers are needed, or to the end.
     fn advance(mut self: Box<Self>) -> Result<Pause, Failure> {
         let module = self.module.clone();
-        if self.stages.front().is_some_and(|stage| !is_sharded(stage)) {
+        if self.runs_next_in_place() {
             module.in_stage("passes", |number| self.run_in_place(number))?;
         }
-        let Some(stage) = self.stages.pop_front() else {
+        let Some(stage) = self.next_stage()? else {
             return module.in_stage("print", |_| self.print());
         };
         if let Stage::Tool(stage) = stage {
@@ -98,11 +100,21 @@ impl Transform {
             return Ok(Pause::Exchanged { transform: self, stage: number, tool, pieces });
         }
         let number = module.start_stage("shards");
-        Ok(Pause::Sharded { shards: shard::split(&self.ir, &stage), stage: number, transform: self })
+        Ok(Pause::Sharded { shards: shard::split(&self.ir, &stage, &mut self.weights), stage: number, transform: self })
+    }
+
+    fn runs_next_in_place(&self) -> bool {
+        !matches!(self.course.peek(), None | Some(Stage::Functions { sharded: true, .. } | Stage::Tool(_)))
+    }
+
+    fn next_stage(&mut self) -> Result<Option<Stage>, Failure> {
+        self.course.next(&self.ir).map_err(|error| refusal(self.ir.report(&error)))
     }
 
     fn run_in_place(&mut self, number: u32) -> Result<(), Failure> {
-        while let Some(stage) = self.stages.pop_front_if(|stage| !is_sharded(stage)) {
+        while self.runs_next_in_place()
+            && let Some(stage) = self.next_stage()?
+        {
             if self.awaited.strong_count() == 0 {
                 return Err(Failure::infrastructure("cancelled"));
             }
@@ -121,10 +133,10 @@ impl Transform {
     }
 
     fn take_device_programs(&mut self) {
-        for program in shard::device_programs(&self.ir) {
-            self.has_device_function = true;
-            let (partition, digest) = (gantry_worker::partition(program.partition), Digest::of(&program.text));
-            if !self.findings.device_programs.iter().any(|known| known.name == program.name) {
+        for program in shard::device_programs(&self.ir, &mut self.weights) {
+            if self.programs.insert(program.name.clone()) {
+                let (partition, digest) =
+                    (gantry_worker::partition(program.partition), BlobRef::of_pieces(&program.outline).digest);
                 self.findings.device_programs.push(DeviceProgram { name: program.name.clone(), partition, digest });
                 self.findings.program_texts.push(program);
             }
@@ -133,9 +145,9 @@ impl Transform {
 
     fn print(mut self: Box<Self>) -> Result<Pause, Failure> {
         let root = self.ir.module();
-        gantry_passes::Runner::check_result(&self.ir).map_err(|error| refusal(self.ir.report(&error)))?;
         self.take_device_programs();
-        let Self { module, ir, warnings, mut findings, has_device_function, .. } = *self;
+        let Self { module, ir, warnings, mut findings, programs, .. } = *self;
+        let has_device_function = !programs.is_empty();
         findings.warnings = warnings.iter().map(|warning| gantry_worker::describe("", ir.report(warning))).collect();
         let starts_device_code =
             |op| matches!(ir.name(op), tf_device::Launch | tf_device::LaunchFunc | tf_device::Cluster | tf::XlaLaunch);
@@ -148,13 +160,9 @@ impl Transform {
                 Diagnostic::new(Severity::Warning, "the module has no device program to emit").with_hint(hint);
             findings.warnings.push(Diagnostic { location: Some(whole_file()), ..warning });
         }
-        let text = module.build.emit.contains(&Emit::Mlir).then(|| ir.print_to_vec(root, PrintOptions::default()));
-        Ok(Pause::Printed(text.unwrap_or_default().into(), findings))
+        let text = module.build.emit.contains(&Emit::Mlir).then(|| ir.print_in_pieces(root, PrintOptions::default()));
+        Ok(Pause::Printed(text.unwrap_or_default(), findings))
     }
-}
-
-fn is_sharded(stage: &Stage) -> bool {
-    matches!(stage, Stage::Functions { sharded: true, .. } | Stage::Tool(_))
 }
 
 /// The file is named later, by each session that shares the failure.

@@ -1,5 +1,6 @@
 //! The actor of one session. Every event passes through it, to the audit record, the metrics and the client.
 
+mod link;
 mod submitted;
 
 use std::{
@@ -14,14 +15,26 @@ use actix::{
 };
 use bytes::Bytes;
 use gantry_schema::{
-    Artifact, BlobRef, BuildMessage, BuildRequest, Event, EventKind, Failure, Fault, SessionId, SessionRecord,
-    SessionStart, Status, now_us,
+    BlobRef, BuildMessage, BuildRequest, Event, EventKind, Failure, Fault, SessionId, SessionRecord, SessionStart,
+    Status, now_us,
 };
 use gantry_store::OpenSession;
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::submitted::{Follow, Following, Submitted, Suspend};
-use crate::{api::ApiError, blocking::blocking, build, cache::Cache, coordinator::Ended, services::Services, trace};
+use self::link::{Report, Reports};
+pub use self::{
+    link::Link,
+    submitted::{Follow, Following, Submitted, Suspend},
+};
+use crate::{
+    api::ApiError,
+    blocking::blocking,
+    build,
+    cache::{Cache, Pieces},
+    coordinator::Ended,
+    services::Services,
+    trace,
+};
 
 /// A timer cannot be set for any length of time.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -36,10 +49,13 @@ pub struct Frame {
 /// Dropping it cancels the session.
 pub type Frames = mpsc::UnboundedReceiver<Frame>;
 
-pub fn line(message: &BuildMessage) -> Bytes {
-    let mut line = serde_json::to_vec(message).expect("messages have only string keys");
-    line.push(b'\n');
-    line.into()
+pub fn lines(messages: &[BuildMessage]) -> Bytes {
+    let mut lines = Vec::new();
+    for message in messages {
+        serde_json::to_writer(&mut lines, message).expect("messages have only string keys");
+        lines.push(b'\n');
+    }
+    lines.into()
 }
 
 pub struct Session {
@@ -117,7 +133,8 @@ impl Session {
         };
         let cache = Cache::new(&services.store, id, services.in_flight.clone());
         let mut context = Context::new();
-        let link = Link { session: context.address(), drop_box: start.identity.is_some().then(|| cache.clone()) };
+        let (link, reports) = Link::new(start.identity.is_some().then(|| cache.clone()));
+        context.add_message_stream(reports);
         let started = Event { at_us, kind: EventKind::SessionStarted(Box::new(start.clone())) };
         let record = services.store.begin(SessionRecord::new(start, at_us))?;
 
@@ -127,8 +144,8 @@ impl Session {
             context.notify_later(GiveUp(reason), left.min(LONGEST_TIMEOUT));
         }
         let build = build::run(services.clone(), id, link.clone(), cache.clone(), request);
-        // By mail, so that the outcome follows every event.
-        let work = context.spawn(actix::fut::wrap_future(async move { link.session.do_send(Built(build.await)) }));
+        // As a report, so that the outcome follows every event.
+        let work = context.spawn(actix::fut::wrap_future(async move { link.report(Report::Built(build.await)) }));
 
         let mut session = Self {
             id,
@@ -142,45 +159,56 @@ impl Session {
             cache,
         };
         let prepared = prepare(&mut session, &mut context);
-        session.publish(started);
+        session.publish(vec![started]);
         Ok((context.run(session), prepared))
     }
 
-    fn record(&self, event: Event) {
-        if let Some(running) = &self.running {
-            running.record.apply(&event);
-            self.publish(event);
+    fn record(&self, events: Vec<Event>) {
+        if let Some(running) = self.running.as_ref().filter(|_| !events.is_empty()) {
+            running.record.apply(&events);
+            self.publish(events);
         }
     }
 
-    fn publish(&self, event: Event) {
-        self.services.metrics.observe(&event.kind);
-        self.tell_all(&BuildMessage::Event(event));
+    fn publish(&self, events: Vec<Event>) {
+        events.iter().for_each(|event| self.services.metrics.observe(&event.kind));
+        self.tell_all(&events.into_iter().map(BuildMessage::Event).collect::<Vec<_>>());
     }
 
-    fn tell_all(&self, message: &BuildMessage) {
-        self.tell_client(message);
+    fn tell_all(&self, messages: &[BuildMessage]) {
+        self.tell_client(messages);
         for follower in &self.followers {
-            let _ = follower.send(message.clone());
+            messages.iter().for_each(|message| drop(follower.send(message.clone())));
         }
     }
 
-    fn tell_client(&self, message: &BuildMessage) {
+    fn tell_client(&self, messages: &[BuildMessage]) {
         if let Some(client) = &self.client {
-            let _ = client.send(Frame { bytes: line(message), _taken: None });
+            let _ = client.send(Frame { bytes: lines(messages), _taken: None });
+        }
+    }
+
+    /// `taken` goes with the last piece.
+    fn send_body(&self, mut body: Pieces, taken: oneshot::Sender<()>) {
+        let Some(client) = &self.client else { return };
+        // An empty chunk would end the response.
+        body.retain(|piece| !piece.is_empty());
+        let last = body.pop().map(|bytes| Frame { bytes, _taken: Some(taken) });
+        for frame in body.into_iter().map(|bytes| Frame { bytes, _taken: None }).chain(last) {
+            let _ = client.send(frame);
         }
     }
 
     /// The one way out of the running state.
     fn conclude(&mut self, status: Status, fault: Option<Fault>, context: &mut Context<Self>) {
         if let Some(fault) = fault {
-            self.record(Event::now(EventKind::FaultFound { fault }));
+            self.record(vec![Event::now(EventKind::FaultFound { fault })]);
         }
         let Some(Running { record, work }) = self.running.take() else { return };
         // Work that another session awaits lives on in that session's copy of the shared future.
         context.cancel_future(work);
         let finished = Event::now(EventKind::SessionFinished { status });
-        record.apply(&finished);
+        record.apply(std::slice::from_ref(&finished));
         let drop_box = self.submitted.is_some().then(|| self.cache.clone());
         let commit = async move {
             if let Some(cache) = drop_box {
@@ -201,8 +229,8 @@ impl Session {
     }
 
     fn close(&self, record: &SessionRecord, finished: Event, fault: Option<Fault>) {
-        self.publish(finished);
-        self.tell_all(&BuildMessage::Closed { fault, traced: self.services.exporter.is_some() });
+        self.publish(vec![finished]);
+        self.tell_all(&[BuildMessage::Closed { fault, traced: self.services.exporter.is_some() }]);
         self.services.metrics.observe_duration(record);
         if let Some(exporter) = &self.services.exporter {
             exporter.export(record);
@@ -213,88 +241,41 @@ impl Session {
     fn close_unrecorded(&self, Failure { fault, mut diagnostic }: Failure) {
         diagnostic.message.insert_str(0, "cannot record the session: ");
         log::error!("session {}: {}", self.id, diagnostic.message);
-        self.publish(Event::now(EventKind::Diagnostic { module: None, diagnostic }));
-        self.publish(Event::now(EventKind::SessionFinished { status: Status::Failed }));
-        self.tell_all(&BuildMessage::Closed { fault: Some(fault), traced: false });
+        let (reason, status) = (EventKind::Diagnostic { module: None, diagnostic }, Status::Failed);
+        self.publish(vec![Event::now(reason), Event::now(EventKind::SessionFinished { status })]);
+        self.tell_all(&[BuildMessage::Closed { fault: Some(fault), traced: false }]);
     }
 }
 
-/// How a session's work speaks to its actor, from any thread. Once the session has ended, nobody listens.
-#[derive(Clone)]
-pub struct Link {
-    session: Addr<Session>,
-    /// Where a submitted session finds its inputs and leaves its outputs, since its client may be away.
-    drop_box: Option<Cache>,
-}
-
-impl Link {
-    pub fn emit(&self, kind: EventKind) {
-        self.session.do_send(FromWork::Event(Event::now(kind)));
-    }
-
-    /// Has the client upload a module. The bytes have been checked against `input`.
-    pub async fn fetch_input(&self, module: u32, input: BlobRef) -> Result<Bytes, Failure> {
-        if let Some(cache) = &self.drop_box {
-            let gone = || Failure::infrastructure("the server no longer has the module; submit it again");
-            return cache.body(input).await?.ok_or_else(gone);
-        }
-        let (reply, bytes) = oneshot::channel();
-        self.session.do_send(FromWork::Want(module, Wanted { input, reply }));
-        bytes.await.map_err(|_| Failure::infrastructure("the module's upload failed"))
-    }
-
-    pub async fn deliver(&self, module: u32, artifact: Artifact, bytes: Bytes) {
-        if let Some(cache) = &self.drop_box {
-            // The client is told of an output that is not there.
-            return drop(cache.hold(artifact.blob, bytes).await);
-        }
-        let (taken, gone) = oneshot::channel();
-        self.session.do_send(FromWork::Output(module, artifact, Frame { bytes, _taken: Some(taken) }));
-        let _ = gone.await;
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-enum FromWork {
-    Event(Event),
-    Want(u32, Wanted),
-    Output(u32, Artifact, Frame),
-}
-
-impl Handler<FromWork> for Session {
+impl Handler<Reports> for Session {
     type Result = ();
 
-    fn handle(&mut self, message: FromWork, _: &mut Context<Self>) {
+    fn handle(&mut self, Reports(reports): Reports, context: &mut Context<Self>) {
         if self.running.is_none() {
             return;
         }
-        match message {
-            FromWork::Event(event) => self.record(event),
-            FromWork::Want(module, wanted) => {
-                self.wanted.insert(module, wanted);
-                self.tell_client(&BuildMessage::InputWanted { module });
+        let mut events = Vec::new();
+        for report in reports {
+            if !matches!(report, Report::Event(_)) {
+                self.record(std::mem::take(&mut events));
             }
-            FromWork::Output(module, artifact, frame) => {
-                self.tell_client(&BuildMessage::Output { module, artifact });
-                // An empty chunk would end the response.
-                if let Some(client) = self.client.as_ref().filter(|_| !frame.bytes.is_empty()) {
-                    let _ = client.send(frame);
+            match report {
+                Report::Event(event) => events.push(event),
+                Report::Want(module, wanted) => {
+                    self.wanted.insert(module, wanted);
+                    self.tell_client(&[BuildMessage::InputWanted { module }]);
+                }
+                Report::Output { module, artifact, body, taken } => {
+                    self.tell_client(&[BuildMessage::Output { module, artifact }]);
+                    self.send_body(body, taken);
+                }
+                Report::Built(fault) => {
+                    let status = if fault.is_some() { Status::Failed } else { Status::Succeeded };
+                    return self.conclude(status, fault, context);
                 }
             }
         }
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Built(Option<Fault>);
-
-impl Handler<Built> for Session {
-    type Result = ();
-
-    fn handle(&mut self, Built(fault): Built, context: &mut Context<Self>) {
-        self.conclude(if fault.is_some() { Status::Failed } else { Status::Succeeded }, fault, context);
+        self.record(events);
     }
 }
 
@@ -308,7 +289,7 @@ impl Handler<GiveUp> for Session {
 
     fn handle(&mut self, GiveUp(reason): GiveUp, context: &mut Context<Self>) {
         let Failure { fault, diagnostic } = Failure::infrastructure(reason);
-        self.record(Event::now(EventKind::Diagnostic { module: None, diagnostic }));
+        self.record(vec![Event::now(EventKind::Diagnostic { module: None, diagnostic })]);
         self.conclude(Status::Failed, Some(fault), context);
     }
 }

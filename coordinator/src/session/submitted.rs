@@ -54,7 +54,7 @@ impl Session {
                 context.notify(GiveUp(format!("the server stopped {restarts} times during this session")));
             } else if restarts > 0 {
                 let diagnostic = Box::new(Diagnostic::new(Severity::Remark, "resumed after the server restarted"));
-                session.record(Event::now(EventKind::Diagnostic { module: None, diagnostic }));
+                session.record(vec![Event::now(EventKind::Diagnostic { module: None, diagnostic })]);
             }
             session.add_follower(None)
         })

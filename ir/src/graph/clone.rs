@@ -58,7 +58,10 @@ impl Ir {
     /// Copies an op that uses no outside value from a [sibling](Self::sibling) arena.
     pub fn import(&mut self, source: &Ir, op: OpId, at: Point) -> OpId {
         assert!(Arc::ptr_eq(&self.context, &source.context), "the arenas share a context");
-        let copy = self.copy(Some(source), &mut Mapping::default(), |cloner| cloner.op(op));
+        let (ops, mut mapping) = (source.pre_order(op).count(), Mapping::default());
+        self.reserve(ops + ops / 8);
+        mapping.values.reserve(ops);
+        let copy = self.copy(Some(source), &mut mapping, |cloner| cloner.op(op));
         self.move_op(copy, at);
         copy
     }

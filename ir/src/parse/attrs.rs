@@ -14,7 +14,7 @@ impl Parser<'_> {
     pub fn attr(&mut self) -> Parsed<Attr> {
         self.nested(|parser| match parser.peek() {
             b'"' => {
-                let (bytes, ty) = (parser.string()?.into(), parser.optional_type()?);
+                let (bytes, ty) = (Vec::from(parser.string()?).into(), parser.optional_type()?);
                 Ok(parser.ir.intern_attr(AttrData::String { bytes, ty: ty.filter(|&ty| ty != Type::NONE) }))
             }
             b'-' | b'0'..=b'9' => parser.number_attr(),

@@ -29,9 +29,10 @@ pub const MAX_SOURCE_BYTES: usize = 2 << 30;
 /// How deep regions, attributes, types and locations can be nested, counted together.
 pub const MAX_NESTING: usize = 1000;
 
-/// A low estimate, which leaves passes some room too. The bound is for text that is mostly constants.
+/// A low estimate, which leaves passes some room too.
 const BYTES_PER_OP: usize = 48;
-const MAX_RESERVED_OPS: usize = 1 << 17;
+/// A long text may be mostly constants, so room for more ops than this is made only once it has had as many.
+const FIRST_RESERVED_OPS: usize = 1 << 17;
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -99,7 +100,7 @@ impl Parser<'_> {
     fn file(&mut self) -> Parsed {
         self.refuse_foreign_input()?;
         self.advance(if self.rest().starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
-        self.ir.reserve((self.rest().len() / BYTES_PER_OP).min(MAX_RESERVED_OPS));
+        self.ir.reserve((self.rest().len() / BYTES_PER_OP).min(FIRST_RESERVED_OPS));
         let body = self.ir.body(self.ir.module());
         while self.pos < self.text.len() {
             match self.peek() {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Operand, Parsed, Parser, Types, word_length};
+use super::{BYTES_PER_OP, FIRST_RESERVED_OPS, Operand, Parsed, Parser, Types, word_length};
 use crate::{Attrs, Ident, Loc, NamedAttr, OpId, OpName, Point, Trait, Type, forms};
 
 const MAX_IMPLIED_RESULTS: usize = 1 << 24;
@@ -23,6 +23,9 @@ impl<'a> Parser<'a> {
         }
         let op = if self.peek() == b'"' { self.generic_op()? } else { self.custom_op()? };
         self.ir.move_op(op, at);
+        if op.index() == FIRST_RESERVED_OPS - 1 {
+            self.ir.reserve(self.rest().len() / BYTES_PER_OP);
+        }
 
         let (named, actual) =
             (names.iter().map(|&(_, count)| count as usize).sum::<usize>(), self.ir.results(op).len());

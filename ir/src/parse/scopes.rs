@@ -1,5 +1,7 @@
 //! Names of values and blocks, and the regions that bound them.
 
+use std::hash::{Hash, Hasher};
+
 use indexmap::map::Entry;
 use smallvec::SmallVec;
 
@@ -27,11 +29,25 @@ pub(crate) struct Argument<'a> {
 #[derive(Default)]
 pub(super) struct Scope<'a> {
     /// In order of definition, so that a region can drop its own.
-    values: IndexMap<&'a [u8], Binding>,
+    values: IndexMap<ValueName<'a>, Binding>,
     /// Values that were used before their definition: a stand-in, and where the first use is.
     early: HashMap<(&'a [u8], u32), (ValueId, usize)>,
     /// The blocks of the innermost region, and where each was first named if it is not yet defined.
     blocks: HashMap<&'a [u8], (BlockId, Option<usize>)>,
+}
+
+/// Hashes its last character as an id, which keeps `%120` to `%129` side by side in a table.
+#[derive(PartialEq, Eq)]
+struct ValueName<'a>(&'a [u8]);
+
+impl Hash for ValueName<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        if let Some((&last, stem)) = self.0.split_last() {
+            hasher.write(stem);
+            hasher.write_u32(last.into());
+        }
+    }
 }
 
 /// `count` values with consecutive ids.
@@ -88,7 +104,7 @@ impl<'a> Parser<'a> {
 
     #[inline]
     fn resolve(&mut self, &Operand { name, number, at }: &Operand<'a>, ty: Type) -> Parsed<ValueId> {
-        let (value, origin) = match self.scope.values.get(name) {
+        let (value, origin) = match self.scope.values.get(&ValueName(name)) {
             Some(binding) if number < binding.count => {
                 (ValueId::new(binding.first.index() + number as usize), binding.at as usize)
             }
@@ -116,7 +132,7 @@ impl<'a> Parser<'a> {
     /// Names `count` values from `first` on.
     #[inline]
     pub(super) fn define(&mut self, Operand { name, at, .. }: Operand<'a>, first: ValueId, count: u32) -> Parsed {
-        match self.scope.values.entry(name) {
+        match self.scope.values.entry(ValueName(name)) {
             Entry::Vacant(entry) => _ = entry.insert(Binding { first, count, at: at as u32 }),
             Entry::Occupied(entry) => {
                 let error = Diagnostic::error(Loc::at(at), format!("`{}` is defined twice", name.escape_ascii()));

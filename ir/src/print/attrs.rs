@@ -51,7 +51,7 @@ impl Output<'_> {
             | AttrData::DenseArray { .. } => self.remember(Remembered::Attr(attr), |out| out.constant(attr)),
             AttrData::Dense { .. } | AttrData::Sparse { .. } | AttrData::DenseResource { .. } => self.constant(attr),
             AttrData::String { bytes, ty } => {
-                self.quoted(bytes);
+                self.quoted_with(bytes, |out, run| out.shared(bytes, run));
                 self.type_suffix(*ty);
             }
             AttrData::Type(ty) => self.ty(*ty),

@@ -47,7 +47,7 @@ impl Output<'_> {
 
     fn hex(&mut self, digits: &Bytes) {
         self.text("\"0x");
-        self.shared(digits);
+        self.shared(digits, digits);
         self.text("\"");
     }
 

@@ -10,8 +10,10 @@ mod types;
 
 use std::io;
 
+use bytes::Bytes;
+
 pub(crate) use self::ops::Printer;
-use self::output::Output;
+use self::output::{Output, Sink};
 use crate::{Attr, Context, Ir, OpId, Type};
 
 /// How much of a type or attribute a message shows. Through aliases, a short input can hold a vast one.
@@ -29,15 +31,28 @@ impl Ir {
     /// Prints `op`, usually the module, with its aliases and resources. Large constants go straight from the input
     /// to `sink`, which needs no buffer of its own.
     pub fn print(&self, op: OpId, options: PrintOptions, sink: &mut dyn io::Write) -> io::Result<()> {
-        Printer::print_all(self, op, options, Output::new(self, self.source(), Some(sink))).finish().map(drop)
+        let mut failure = None;
+        self.print_to(op, options, Sink::Writer(sink, &mut failure));
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// The text in pieces, among which large constants are shared with the input rather than copied.
+    pub fn print_in_pieces(&self, op: OpId, options: PrintOptions) -> Vec<Bytes> {
+        let mut pieces = Vec::new();
+        self.print_to(op, options, Sink::Pieces(&mut pieces));
+        pieces
     }
 
     pub fn print_to_vec(&self, op: OpId, options: PrintOptions) -> Vec<u8> {
-        Printer::print_all(self, op, options, Output::new(self, self.source(), None)).finish().unwrap_or_default()
+        self.print_in_pieces(op, options).concat()
     }
 
     pub fn print_to_string(&self, op: OpId, options: PrintOptions) -> String {
         String::from_utf8_lossy(&self.print_to_vec(op, options)).into_owned()
+    }
+
+    fn print_to<'a>(&'a self, op: OpId, options: PrintOptions, sink: Sink<'a>) {
+        Printer::print_all(self, op, options, Output::new(self, self.source(), Some(sink))).finish();
     }
 }
 
@@ -56,7 +71,7 @@ impl Context {
         let mut output = Output::new(self, &[], None);
         output.room = MAX_QUOTED_BYTES;
         write(&mut output);
-        let text = output.finish().unwrap_or_default();
+        let text = output.finish();
         match text.split_at_checked(MAX_QUOTED_BYTES) {
             Some((shown, [_, ..])) => String::from_utf8_lossy(shown).into_owned() + "...",
             _ => String::from_utf8_lossy(&text).into_owned(),

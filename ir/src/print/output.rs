@@ -11,14 +11,17 @@ use crate::{Attr, Context, HashMap, Ident, IndexSet, Type};
 /// The buffer is handed on at this size, and longer runs of bytes go around it.
 const CHUNK: usize = 64 << 10;
 
+pub(super) enum Sink<'a> {
+    /// With a place for its first failure.
+    Writer(&'a mut dyn Write, &'a mut Option<io::Error>),
+    Pieces(&'a mut Vec<Bytes>),
+}
+
 pub(crate) struct Output<'a> {
     pub(super) cx: &'a Context,
     buffer: Vec<u8>,
-    sink: Option<&'a mut dyn Write>,
-    /// With no sink, each large constant and its place in the buffer. They are copied once, at the end.
-    /// `None` while the buffer's text is being remembered.
-    held_back: Option<Vec<(usize, Bytes)>>,
-    failure: Option<io::Error>,
+    /// Without one, the text stays in the buffer.
+    sink: Option<Sink<'a>>,
     /// Once the buffer is longer than this, nothing more is spelled out.
     pub(super) room: usize,
     /// The text of each type and small constant so far, since models repeat them.
@@ -37,24 +40,9 @@ pub(super) enum Remembered {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(cx: &'a Context, source: &'a [u8], sink: Option<&'a mut dyn Write>) -> Self {
-        let (buffer, failure, remembered, aliases, resources, distinct_ids, line_starts) = Default::default();
-        let room = usize::MAX;
-        let held_back = Some(Vec::new());
-        Output {
-            cx,
-            buffer,
-            sink,
-            held_back,
-            failure,
-            room,
-            remembered,
-            aliases,
-            resources,
-            distinct_ids,
-            source,
-            line_starts,
-        }
+    pub(super) fn new(cx: &'a Context, source: &'a [u8], sink: Option<Sink<'a>>) -> Self {
+        let (buffer, remembered, aliases, resources, distinct_ids, line_starts) = Default::default();
+        Output { cx, buffer, sink, room: usize::MAX, remembered, aliases, resources, distinct_ids, source, line_starts }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -62,19 +50,9 @@ impl<'a> Output<'a> {
     }
 
     /// The whole text, if there is no sink.
-    pub(super) fn finish(mut self) -> io::Result<Vec<u8>> {
-        self.send(&[]);
-        let held_back = self.held_back.unwrap_or_default();
-        if held_back.is_empty() {
-            return self.failure.map_or(Ok(self.buffer), Err);
-        }
-        let (mut pieces, mut from) = (Vec::<&[u8]>::new(), 0);
-        for (at, large) in &held_back {
-            pieces.extend([&self.buffer[from..*at], large]);
-            from = *at;
-        }
-        pieces.push(&self.buffer[from..]);
-        Ok(pieces.concat())
+    pub(super) fn finish(mut self) -> Vec<u8> {
+        self.flush();
+        self.buffer
     }
 
     #[inline(always)]
@@ -94,25 +72,19 @@ impl<'a> Output<'a> {
         }
     }
 
-    pub(super) fn shared(&mut self, bytes: &Bytes) {
-        match &mut self.held_back {
-            Some(held) if bytes.len() >= CHUNK && self.sink.is_none() => held.push((self.buffer.len(), bytes.clone())),
-            _ => self.bytes(bytes),
+    /// Writes `run`, which is a part of `owner`.
+    pub(super) fn shared(&mut self, owner: &Bytes, run: &[u8]) {
+        if run.len() < CHUNK || self.sink.is_none() {
+            return self.buffer.extend_from_slice(run);
         }
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) {
-        if bytes.len() >= CHUNK && self.sink.is_some() {
-            self.send(bytes)
-        } else {
-            self.buffer.extend_from_slice(bytes)
-        }
+        self.flush();
+        self.sink.iter_mut().for_each(|sink| sink.send(run, |run| owner.slice_ref(run)));
     }
 
     #[inline]
     pub fn new_line(&mut self, indent: usize) {
         if self.buffer.len() >= CHUNK {
-            self.send(&[]);
+            self.flush();
         }
         self.buffer.push(b'\n');
         self.buffer.resize(self.buffer.len() + indent, b' ');
@@ -129,7 +101,12 @@ impl<'a> Output<'a> {
         }
     }
 
-    pub fn quoted(&mut self, mut bytes: &[u8]) {
+    pub fn quoted(&mut self, bytes: &[u8]) {
+        self.quoted_with(bytes, |out, run| out.buffer.extend_from_slice(run));
+    }
+
+    /// `write` gets each run of `bytes` that needs no escape.
+    pub(super) fn quoted_with(&mut self, mut bytes: &[u8], write: impl Fn(&mut Self, &[u8])) {
         let plain = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\');
         let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
         self.buffer.push(b'"');
@@ -140,9 +117,9 @@ impl<'a> Output<'a> {
             bytes[skipped..].iter().position(|byte| !plain(byte)).map(|at| skipped + at)
         };
         while let Some(at) = next_escape(bytes) {
-            self.bytes(&bytes[..at]);
+            write(self, &bytes[..at]);
             if self.buffer.len() >= CHUNK {
-                self.send(&[]);
+                self.flush();
             }
             match bytes[at] {
                 b'\\' => self.text("\\\\"),
@@ -150,7 +127,7 @@ impl<'a> Output<'a> {
             }
             bytes = &bytes[at + 1..];
         }
-        self.bytes(bytes);
+        write(self, bytes);
         self.buffer.push(b'"');
     }
 
@@ -170,9 +147,9 @@ impl<'a> Output<'a> {
         if let Some(text) = self.remembered.get(&key) {
             return self.buffer.extend_from_slice(text);
         }
-        let (start, sink, held_back) = (self.buffer.len(), self.sink.take(), self.held_back.take());
+        let (start, sink) = (self.buffer.len(), self.sink.take());
         write(self);
-        (self.sink, self.held_back) = (sink, held_back);
+        self.sink = sink;
         self.remembered.insert(key, self.buffer[start..].into());
     }
 
@@ -190,11 +167,20 @@ impl<'a> Output<'a> {
         (line, offset.saturating_sub(self.line_starts[line - 1]) + 1)
     }
 
-    fn send(&mut self, extra: &[u8]) {
-        let Some(sink) = &mut self.sink else { return };
-        if self.failure.is_none() {
-            self.failure = sink.write_all(&self.buffer).and_then(|()| sink.write_all(extra)).err();
+    fn flush(&mut self) {
+        if let Some(sink) = self.sink.as_mut().filter(|_| !self.buffer.is_empty()) {
+            sink.send(&self.buffer, Bytes::copy_from_slice);
+            self.buffer.clear();
         }
-        self.buffer.clear();
+    }
+}
+
+impl Sink<'_> {
+    fn send(&mut self, text: &[u8], keep: impl FnOnce(&[u8]) -> Bytes) {
+        match self {
+            Sink::Writer(writer, failure @ None) => **failure = writer.write_all(text).err(),
+            Sink::Writer(..) => {}
+            Sink::Pieces(pieces) => pieces.push(keep(text)),
+        }
     }
 }

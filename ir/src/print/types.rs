@@ -46,7 +46,7 @@ impl Output<'_> {
         self.text(sigil);
         self.text(self.cx.text(*dialect));
         self.text(if pretty { "." } else { "<" });
-        self.shared(body);
+        self.shared(body, body);
         self.text(if pretty { "" } else { ">" });
     }
 

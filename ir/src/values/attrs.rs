@@ -24,7 +24,7 @@ pub enum AttrData {
     },
     /// Any bytes, since protobufs travel in strings.
     String {
-        bytes: Box<[u8]>,
+        bytes: Bytes,
         ty: Option<Type>,
     },
     Type(Type),
@@ -92,7 +92,7 @@ impl Attr {
             (Attr::UNIT, AttrData::Unit),
             (Attr::FALSE, AttrData::Int { value: 0, ty: Type::I1 }),
             (Attr::TRUE, AttrData::Int { value: 1, ty: Type::I1 }),
-            (Attr::EMPTY_STRING, AttrData::String { bytes: Box::new([]), ty: None }),
+            (Attr::EMPTY_STRING, AttrData::String { bytes: Bytes::new(), ty: None }),
             (Attr::UNKNOWN_LOCATION, AttrData::Location(Location::Unknown)),
         ]
     }
@@ -116,7 +116,7 @@ impl Context {
     }
 
     pub fn string(&self, text: impl AsRef<[u8]>) -> Attr {
-        self.intern_attr(AttrData::String { bytes: text.as_ref().into(), ty: None })
+        self.intern_attr(AttrData::String { bytes: Bytes::copy_from_slice(text.as_ref()), ty: None })
     }
 
     pub fn type_attr(&self, ty: Type) -> Attr {

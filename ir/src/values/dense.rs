@@ -127,7 +127,7 @@ impl Context {
     }
 
     /// A constant from upper-case hex digits, which are decoded only if it is small or a splat.
-    pub(crate) fn dense_hex(&self, ty: Type, hex: Bytes) -> Option<Attr> {
+    pub fn dense_hex(&self, ty: Type, hex: Bytes) -> Option<Attr> {
         let (scalar, parts) = self.element_layout(self.element(ty))?;
         let (digits, count) = (2 * scalar.size() * parts, self.element_count(ty)?);
         if scalar.width() == 1 && parts == 1 {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Pipeline, Stage, Step};
+use super::{Course, Pipeline, Stage, Step};
 use crate::analysis::callees::Callees;
 use crate::partition::Partitions;
 use crate::prelude::*;
@@ -28,23 +28,14 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     pub fn run(&mut self, ir: &mut Ir, pipeline: &Pipeline) -> Result {
-        if pipeline.stages.is_empty() {
-            return Ok(());
+        let mut course = Course::new(pipeline.stages.clone());
+        while let Some(stage) = course.next(ir)? {
+            self.run_stage(ir, &stage)?;
         }
-        ir.check_order()?;
-        pipeline.stages.iter().try_for_each(|stage| self.run_stage(ir, stage))?;
-        Self::check_result(ir)
+        Ok(())
     }
 
-    /// Verifies a module that has been through its passes. An ill-typed op can get past the verifier on the way in
-    /// and make a pass build something invalid, which must not be written out.
-    pub fn check_result(ir: &Ir) -> Result {
-        ir.verify(ir.module()).map_err(|error| {
-            error.note(Loc::FILE, "the passes left this invalid; `gantry opt --verify-each` names the one that did")
-        })
-    }
-
-    /// The module must have passed [`Ir::check_order`].
+    /// The module must be on a [`Course`].
     pub fn run_stage(&mut self, ir: &mut Ir, stage: &Stage) -> Result {
         if let Stage::Tool(stage) = stage {
             return Err(Diagnostic::error(Loc::FILE, format!("`{stage}` needs a toolchain")));

@@ -56,7 +56,7 @@ fn cut(ir: &Ir, function: OpId) -> (Bytes, Slot) {
     surround(&mut arena, &surroundings(ir, &bindings, &[], None));
     arena.set_attrs(module, ir.attrs(ir.module()).clone());
     arena.retain_attrs(module, |name| name.starts_with("tf."));
-    (print(&arena), Slot { function, bindings })
+    (print(&arena), Slot { function, bindings, stand_ins: Default::default() })
 }
 
 /// The attributes that stay behind, or the others.

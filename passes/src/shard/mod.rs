@@ -8,6 +8,7 @@ mod call_digests;
 pub mod exchange;
 mod outcome;
 mod programs;
+mod weights;
 
 use bytes::Bytes;
 use gantry_ir::{PrintOptions, Report};
@@ -15,6 +16,8 @@ use gantry_ir::{PrintOptions, Report};
 use self::anonymous::Bindings;
 pub use self::outcome::Outcome;
 pub use self::programs::{DeviceProgram, device_programs};
+use self::weights::StandIns;
+pub use self::weights::{Weight, WeightDigests};
 use crate::analysis::callees::Callees;
 use crate::partition::Partitions;
 use crate::prelude::*;
@@ -29,6 +32,8 @@ pub struct Shard {
     pub function: Bytes,
     /// The BLAKE3 hash of `function`.
     pub digest: [u8; 32],
+    /// The large constants that `function` names by digest.
+    pub weights: Vec<Weight>,
     /// Covers every function that this one can reach.
     pub callees_digest: [u8; 32],
     /// A module with the attributes that the passes read, and a declaration of each callee.
@@ -45,33 +50,45 @@ pub struct Shard {
 pub struct Body {
     ir: Ir,
     stage: Stage,
+    stand_ins: StandIns,
 }
 
 /// The place of a shard in its module.
 pub struct Slot {
     function: OpId,
     bindings: Bindings,
+    stand_ins: StandIns,
 }
 
 /// A shard for each function that any of the stage's passes applies to, in module order.
-pub fn split(ir: &Ir, stage: &Stage) -> Vec<Shard> {
+pub fn split(ir: &Ir, stage: &Stage, digests: &mut WeightDigests) -> Vec<Shard> {
     let partitions = Partitions::of(ir);
     let callees = stage.steps().iter().any(|step| step.pass.reads_callees).then(|| Callees::of(ir));
     let functions = ir.ops(ir.body(ir.module())).filter(|&op| ir.name(op) == func::Func);
-    let mut shards: Vec<Shard> =
-        functions.map(|function| cut(ir, function, partitions.get(function), stage, callees.as_ref())).collect();
+    let mut shards: Vec<Shard> = functions
+        .map(|function| cut(ir, function, partitions.get(function), stage, callees.as_ref(), digests))
+        .collect();
     call_digests::fill(ir, &mut shards);
     shards.retain(|shard| ir.has_body(shard.slot.function) && !shard.body.stage.steps().is_empty());
     shards
 }
 
-fn cut(ir: &Ir, function: OpId, partition: Partition, stage: &Stage, callees: Option<&Callees>) -> Shard {
+fn cut(
+    ir: &Ir,
+    function: OpId,
+    partition: Partition,
+    stage: &Stage,
+    callees: Option<&Callees>,
+    digests: &mut WeightDigests,
+) -> Shard {
     let steps = stage.steps().iter().filter(|step| step.applies_to(partition));
     let steps: Vec<Step> = steps.map(|step| Step { partition: None, ..step.clone() }).collect();
 
     let mut arena = ir.sibling();
     let copy = arena.import(ir, function, Point::End(arena.body(arena.module())));
     let bindings = Bindings::strip(&mut arena, copy, steps.iter().any(|step| step.pass.reads_name));
+    let (stand_ins, weights) = StandIns::choose(&arena, digests);
+    stand_ins.hide(&mut arena);
     let text = print(&arena);
     let surroundings = surroundings(ir, &bindings, &steps, callees);
     surround(&mut arena, &surroundings);
@@ -82,11 +99,12 @@ fn cut(ir: &Ir, function: OpId, partition: Partition, stage: &Stage, callees: Op
         partition,
         digest: blake3::hash(&text).into(),
         function: text,
+        weights,
         callees_digest: [0; 32],
         surroundings: print(&surroundings),
         passes: stage.to_string(),
-        body: Body { ir: arena, stage },
-        slot: Slot { function, bindings },
+        body: Body { ir: arena, stage, stand_ins: stand_ins.clone() },
+        slot: Slot { function, bindings, stand_ins },
     }
 }
 
@@ -141,15 +159,21 @@ fn only_function(ir: &Ir) -> std::result::Result<OpId, Damaged> {
 
 impl Body {
     /// Rebuilds a body from the texts of a [`Shard`], on another machine.
-    pub fn decode(function: Bytes, surroundings: Bytes, passes: &str) -> std::result::Result<Body, Damaged> {
+    pub fn decode(
+        function: Bytes,
+        surroundings: Bytes,
+        weights: &[Weight],
+        passes: &str,
+    ) -> std::result::Result<Body, Damaged> {
         let mut ir = gantry_ir::parse_in(Default::default(), function)?;
         let function = only_function(&ir)?;
         anonymous::number_locations(&mut ir, function);
+        let stand_ins = StandIns::recognize(&ir, weights);
         let outer = gantry_ir::parse_in(ir.context(), surroundings)?;
         surround(&mut ir, &outer);
         let recipe = Recipe::parse(passes).map_err(|error| Damaged(error.message))?;
         match &recipe.plan(&ir).stages[..] {
-            [stage @ Stage::Functions { .. }] => Ok(Body { stage: stage.clone(), ir }),
+            [stage @ Stage::Functions { .. }] => Ok(Body { stage: stage.clone(), ir, stand_ins }),
             _ => Err(Damaged("its passes are not function passes".into())),
         }
     }
@@ -157,7 +181,10 @@ impl Body {
     /// Runs the passes. Their warnings, and the error if they refuse the function, are in the outcome.
     pub fn run(mut self, runner: &mut Runner) -> Outcome {
         let earlier = runner.warnings.len();
+        let module = self.ir.module();
+        self.stand_ins.restore(&mut self.ir, module);
         let error = runner.run_stage(&mut self.ir, &self.stage).err();
+        self.stand_ins.hide(&mut self.ir);
         Outcome::new(self.ir, runner.warnings.drain(earlier..).chain(error).collect())
     }
 }
@@ -176,5 +203,6 @@ pub fn merge(ir: &mut Ir, slot: &Slot, outcome: &Outcome, warnings: &mut Vec<Dia
     ir.erase(slot.function);
     let function = ir.import(&outcome.ir, outcome.function, at);
     slot.bindings.restore(ir, function);
+    slot.stand_ins.restore(ir, function);
     Ok(())
 }

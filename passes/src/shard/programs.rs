@@ -4,6 +4,7 @@ use bytes::Bytes;
 use gantry_ir::PrintOptions;
 
 use super::anonymous::rename;
+use super::weights::{StandIns, WeightDigests};
 use crate::Partition;
 use crate::prelude::*;
 
@@ -11,8 +12,11 @@ pub struct DeviceProgram {
     /// The function's name in the module.
     pub name: String,
     pub partition: Partition,
-    /// A module whose public `@main` is the program. Its other symbols are numbered, so equal programs are equal text.
-    pub text: Bytes,
+    /// A module whose public `@main` is the program, in pieces. Its other symbols are numbered, so equal programs are
+    /// equal text.
+    pub text: Vec<Bytes>,
+    /// The same, with its weights named by digest.
+    pub outline: Vec<Bytes>,
     /// For each result of `text`, its position among the outlined function's.
     pub results: Vec<usize>,
     pub replicas: u32,
@@ -20,7 +24,7 @@ pub struct DeviceProgram {
 }
 
 /// The programs of the module's `tf_device.cluster_func` ops, in order.
-pub fn device_programs(ir: &Ir) -> Vec<DeviceProgram> {
+pub fn device_programs(ir: &Ir, digests: &mut WeightDigests) -> Vec<DeviceProgram> {
     let clusters = ir.find_all(ir.module(), tf_device::ClusterFunc).into_iter();
     let entries = clusters.filter_map(|op| Some((ir.callee(op, "func")?, (op, Partition::started_by(ir, op)?))));
     let program = |(function, (cluster, partition))| {
@@ -30,8 +34,11 @@ pub fn device_programs(ir: &Ir) -> Vec<DeviceProgram> {
         let cores = count(ir.int_attr(cluster, names::NUM_CORES_PER_REPLICA));
         let mut program = copy_of(ir, function);
         let results = make_canonical(&mut program, cores);
-        let text = program.print_to_vec(program.module(), PrintOptions::default()).into();
-        DeviceProgram { name: ir.function_name(function).into(), partition, text, results, replicas, cores }
+        let print = |program: &Ir| program.print_in_pieces(program.module(), PrintOptions::default());
+        let (text, (stand_ins, weights)) = (print(&program), StandIns::choose(&program, digests));
+        stand_ins.hide(&mut program);
+        let outline = if weights.is_empty() { text.clone() } else { print(&program) };
+        DeviceProgram { name: ir.function_name(function).into(), partition, text, outline, results, replicas, cores }
     };
     entries.collect::<IndexMap<_, _>>().into_iter().map(program).collect()
 }

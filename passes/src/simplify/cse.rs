@@ -61,6 +61,9 @@ impl<'a> Merger<'a> {
     }
 
     fn forget_since(&mut self, count: usize) {
+        if count == 0 {
+            (self.available, self.added) = Default::default();
+        }
         for hash in self.added.drain(count..) {
             self.available.get_mut(&hash).and_then(SmallVec::pop);
         }
