@@ -22,7 +22,6 @@ KEPT_TRAITS = {
     "Pure",
     "ResourceHandleAllocatorInterface",
     "ResultsBroadcastableShape",
-    "SameOperandsAndResultShape",
     "SameOperandsAndResultTypeResolveRef",
     "Terminator",
     "UniqueResourceAllocation",

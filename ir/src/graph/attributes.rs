@@ -48,14 +48,6 @@ impl Ir {
         self.as_symbol(self.attr(op, name)?)
     }
 
-    /// The attributes that the op does not declare, which passes may drop or copy to another op.
-    pub fn discardable_attrs(&self, op: OpId) -> Attrs {
-        let (mut attrs, info) = (self.attrs(op).clone(), self.info(op));
-        let inherent = |name| name == Ident::PROPERTIES || info.is_some_and(|info| info.is_inherent(self.text(name)));
-        attrs.retain(|entry| !inherent(entry.name));
-        attrs
-    }
-
     pub fn set_attr(&mut self, op: OpId, name: &str, value: Attr) {
         self.edit_attrs(op, |cx, attrs| attrs.set(cx, name, value));
     }

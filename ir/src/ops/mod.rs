@@ -105,7 +105,6 @@ pub enum Trait {
     Pure,
     ResourceHandleAllocatorInterface,
     ResultsBroadcastableShape,
-    SameOperandsAndResultShape,
     SameOperandsAndResultTypeResolveRef,
     SingleBlock,
     Terminator,

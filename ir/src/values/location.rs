@@ -79,12 +79,6 @@ impl Context {
         callee.with_attr(self.location(location))
     }
 
-    /// The location of an op that stands for several. Diagnostics point at the first.
-    pub fn fuse(&self, locs: &[Loc]) -> Loc {
-        let fused = self.fuse_attrs(None, locs.iter().map(|&loc| self.loc_attr(loc)));
-        locs.first().map_or(Loc::UNKNOWN, |first| first.with_attr(fused))
-    }
-
     pub(crate) fn fuse_attrs(&self, metadata: Option<Attr>, locations: impl Iterator<Item = Attr>) -> Attr {
         let mut parts = IndexSet::default();
         for attr in locations {

@@ -12,7 +12,7 @@ const ARGUMENT_IDENTITY: &str = "tf._resource_arg_unique_id";
 /// The `shared_name` with which a handle asks for a resource of its own.
 const ANONYMOUS_NAME: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
-/// Something that ops can touch. Two different ids never overlap, unless one is [`UNKNOWN`](Self::UNKNOWN).
+/// Something that ops can touch. Two different ids never overlap, unless one is [`Unknown`](Self::Unknown).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ResourceId {
     Unknown,
@@ -25,10 +25,6 @@ pub enum ResourceId {
     Channel(Ident),
     /// State that only this op touches, or only the calls of this function.
     Private(OpId),
-}
-
-impl ResourceId {
-    pub const UNKNOWN: ResourceId = ResourceId::Unknown;
 }
 
 type Ids = SmallVec<[ResourceId; 1]>;
@@ -56,11 +52,11 @@ impl Aliases {
 
     /// Sorted and never empty.
     pub fn ids(&self, handle: ValueId) -> &[ResourceId] {
-        self.ids.get(&handle).map_or(&[ResourceId::UNKNOWN], |ids| ids)
+        self.ids.get(&handle).map_or(&[ResourceId::Unknown], |ids| ids)
     }
 
     pub fn is_unknown(&self, handle: ValueId) -> bool {
-        self.ids(handle) == [ResourceId::UNKNOWN]
+        self.ids(handle) == [ResourceId::Unknown]
     }
 }
 
@@ -97,12 +93,12 @@ impl Finder<'_> {
     /// Makes `handle` any of `sources`, where `None` is a source that cannot be traced.
     fn join(&mut self, handle: ValueId, sources: impl IntoIterator<Item = Option<ValueId>>) {
         let ids_of =
-            |source: Option<ValueId>| source.map_or(&[ResourceId::UNKNOWN][..], |source| self.found.ids(source));
+            |source: Option<ValueId>| source.map_or(&[ResourceId::Unknown][..], |source| self.found.ids(source));
         let mut ids: Ids = sources.into_iter().flat_map(ids_of).copied().collect();
         ids.sort_unstable();
         ids.dedup();
-        if ids.first().is_none_or(|&first| first == ResourceId::UNKNOWN) {
-            ids = smallvec![ResourceId::UNKNOWN];
+        if ids.first().is_none_or(|&first| first == ResourceId::Unknown) {
+            ids = smallvec![ResourceId::Unknown];
         }
         self.found.ids.insert(handle, ids);
     }
@@ -135,7 +131,7 @@ impl Finder<'_> {
                     let effects = purity::declared_effects(ir, op).unwrap_or_default();
                     let created =
                         effects.iter().find(|effect| effect.access == Access::Allocate && effect.value == Some(result));
-                    let id = created.map_or(ResourceId::UNKNOWN, |effect| ResourceId::Kind(effect.resource));
+                    let id = created.map_or(ResourceId::Unknown, |effect| ResourceId::Kind(effect.resource));
                     self.found.ids.insert(result, smallvec![id]);
                 }
             }

@@ -111,7 +111,7 @@ impl Callees {
     pub(super) fn add_touches(&self, function: Option<OpId>, touches: &mut Touches) {
         match function.and_then(|function| self.0.get(&function)) {
             Some(summary) => touches.add_all(&summary.touches),
-            None => touches.add(ResourceId::UNKNOWN, touches::ANYTHING),
+            None => touches.add(ResourceId::Unknown, touches::ANYTHING),
         }
     }
 

@@ -162,7 +162,7 @@ fn blocked_accesses(ir: &Ir, aliases: &Aliases, ops: impl Iterator<Item = OpId>,
     for op in ops {
         if ir.name(op) == access {
             let variable = ir.operand(op, 0);
-            let unknown = aliases.is_unknown(variable) || touched.contains(&ResourceId::UNKNOWN);
+            let unknown = aliases.is_unknown(variable) || touched.contains(&ResourceId::Unknown);
             if unknown || aliases.ids(variable).iter().any(|id| touched.contains(id)) {
                 blocked.push(op);
             }

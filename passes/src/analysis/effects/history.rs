@@ -89,16 +89,16 @@ impl History {
     /// every channel.
     pub fn add(&mut self, op: OpId, touches: &Touches, ends_graph: bool) -> Vec<OpId> {
         let mut earlier = Vec::new();
-        let reads_anything = touches.all().first() == Some(&(ResourceId::UNKNOWN, READS));
+        let reads_anything = touches.all().first() == Some(&(ResourceId::Unknown, READS));
         for &(id, ways) in touches.all() {
             let read_only = ways == READS;
             // Whoever uses a new resource already waits for its handle.
-            if ways == ALLOCATES || (read_only && reads_anything && id != ResourceId::UNKNOWN) {
+            if ways == ALLOCATES || (read_only && reads_anything && id != ResourceId::Unknown) {
                 continue;
             }
             self.conflicts(id, read_only, ends_graph, &mut earlier);
             self.record(id, read_only, op);
-            if id == ResourceId::UNKNOWN && !read_only {
+            if id == ResourceId::Unknown && !read_only {
                 break;
             }
         }
@@ -115,12 +115,12 @@ impl History {
             follows_unknown |= self.follows_unknown(accesses, read_only);
             earlier.extend_from_slice(self.blockers(accesses, read_only));
         };
-        if id == ResourceId::UNKNOWN {
+        if id == ResourceId::Unknown {
             self.for_each_known(ends_graph, wait_for);
         } else if let Some(accesses) = self.find(id) {
             wait_for(accesses);
         }
-        if let Some(unknown) = self.find(ResourceId::UNKNOWN).filter(|_| !follows_unknown) {
+        if let Some(unknown) = self.find(ResourceId::Unknown).filter(|_| !follows_unknown) {
             earlier.extend_from_slice(self.blockers(unknown, read_only));
         }
     }
@@ -128,8 +128,8 @@ impl History {
     fn record(&mut self, id: ResourceId, read_only: bool, op: OpId) {
         self.clock += 1;
         match (id, read_only) {
-            (ResourceId::UNKNOWN, true) => self.unknown_read_at = self.clock,
-            (ResourceId::UNKNOWN, false) => {
+            (ResourceId::Unknown, true) => self.unknown_read_at = self.clock,
+            (ResourceId::Unknown, false) => {
                 self.unknown_written_at = self.clock;
                 self.current.cover();
             }
@@ -205,7 +205,7 @@ impl History {
 
     /// Whether waiting for these accesses is enough to come after the conflicting ones of the unknown resource.
     fn follows_unknown(&self, accesses: &Accesses, read_only: bool) -> bool {
-        let Some(unknown) = self.find(ResourceId::UNKNOWN) else { return true };
+        let Some(unknown) = self.find(ResourceId::Unknown) else { return true };
         let no_write = !self.is_settled(unknown) && unknown.writes.is_empty();
         let no_read = self.is_settled(unknown) || unknown.reads_since.is_empty();
         let since = self.unknown_written_at.max(self.settled_at);
@@ -231,7 +231,7 @@ impl History {
         let channels = self.layers(true).filter(|_| with_channels).flat_map(|layer| &layer.channels);
         for (&id, accesses) in resources.chain(channels) {
             let innermost = self.outer.is_empty() || self.find(id).is_some_and(|found| std::ptr::eq(found, accesses));
-            if id != ResourceId::UNKNOWN && innermost {
+            if id != ResourceId::Unknown && innermost {
                 visit(accesses);
             }
         }

@@ -115,7 +115,7 @@ impl Orderer<'_> {
         let mut earlier = histories[0].add(op, &touches.seen(), ends_graph);
         let mut overlooked = histories.get_mut(1).map_or_else(Vec::new, |all| all.add(op, &touches.full(), ends_graph));
         if !self.branches.is_empty() {
-            let has_unknown_handle = touches.all()[0].0 == ResourceId::UNKNOWN && self.has_unknown_handle(op);
+            let has_unknown_handle = touches.all()[0].0 == ResourceId::Unknown && self.has_unknown_handle(op);
             reads.add(op, &touches.full(), &histories[0].path(), has_unknown_handle, &mut overlooked);
         }
         earlier.retain(|&other| other != op);
@@ -135,7 +135,7 @@ impl Orderer<'_> {
 
     fn has_unknown_handle(&self, op: OpId) -> bool {
         let mut operands = self.ir.pre_order(op).flat_map(|inner| handles(self.ir, self.ir.operands(inner)));
-        operands.any(|(_, handle)| self.aliases.ids(handle).contains(&ResourceId::UNKNOWN))
+        operands.any(|(_, handle)| self.aliases.ids(handle).contains(&ResourceId::Unknown))
     }
 }
 

@@ -21,12 +21,12 @@ impl Reads {
             match id {
                 _ if ways == READS => self.0.entry(id).or_default().push((op, path.clone())),
                 _ if ways & WRITES == 0 => {}
-                ResourceId::UNKNOWN if has_unknown_handle => self.0.values_mut().for_each(|reads| follow(reads, true)),
-                ResourceId::UNKNOWN | ResourceId::Channel(_) | ResourceId::Private(_) => {}
+                ResourceId::Unknown if has_unknown_handle => self.0.values_mut().for_each(|reads| follow(reads, true)),
+                ResourceId::Unknown | ResourceId::Channel(_) | ResourceId::Private(_) => {}
                 ResourceId::State(_) => self.0.get_mut(&id).into_iter().for_each(|reads| follow(reads, true)),
                 _ => {
                     self.0.get_mut(&id).into_iter().for_each(|reads| follow(reads, true));
-                    self.0.get_mut(&ResourceId::UNKNOWN).into_iter().for_each(|reads| follow(reads, false));
+                    self.0.get_mut(&ResourceId::Unknown).into_iter().for_each(|reads| follow(reads, false));
                 }
             }
         }

@@ -121,7 +121,7 @@ pub fn of(ir: &Ir, op: OpId, callees: &Callees, aliases: &Aliases) -> Touches {
     }
     // The end of a graph waits for everything.
     if ir.name(op) == tf_executor::Fetch {
-        touches.add(ResourceId::UNKNOWN, ANYTHING);
+        touches.add(ResourceId::Unknown, ANYTHING);
         return touches;
     }
     let declared = purity::declared_effects(ir, op).unwrap_or_default();
@@ -139,7 +139,7 @@ pub fn of(ir: &Ir, op: OpId, callees: &Callees, aliases: &Aliases) -> Touches {
         }
     }
     if declared.is_empty() && touches.seen().0.is_empty() {
-        touches.add(ResourceId::UNKNOWN, ANYTHING);
+        touches.add(ResourceId::Unknown, ANYTHING);
     }
     touches.merged()
 }
@@ -170,7 +170,7 @@ fn add_hidden(ir: &Ir, op: OpId, declared: &[DeclaredEffect], callees: &Callees,
             functions_run_by(ir, op).into_iter().for_each(|function| callees.add_touches(function, touches));
         }
         _ if is_transparent(ir, op) => add_hidden_in_regions(ir, op, callees, touches),
-        _ if declared.is_empty() => touches.add(ResourceId::UNKNOWN, ANYTHING),
+        _ if declared.is_empty() => touches.add(ResourceId::Unknown, ANYTHING),
         _ => {
             add_hidden_in_regions(ir, op, callees, touches);
             // `MustExecute` keeps an op alive but orders it with nothing.
@@ -202,7 +202,7 @@ fn named_state(ir: &Ir, name: &str) -> ResourceId {
     match name.split_once(':') {
         Some(("Send" | "Recv", _)) => ResourceId::Channel(ir.ident(name)),
         Some(_) => ResourceId::State(ir.ident(name)),
-        None => ResourceId::UNKNOWN,
+        None => ResourceId::Unknown,
     }
 }
 
