@@ -23,6 +23,15 @@ impl Ir {
         self.as_str(self.attr(op, name)?)
     }
 
+    pub fn bytes_attr(&self, op: OpId, name: &str) -> Option<&[u8]> {
+        self.as_bytes(self.attr(op, name)?)
+    }
+
+    /// The attribute itself, if it is a string of any bytes.
+    pub fn string_attr(&self, op: OpId, name: &str) -> Option<Attr> {
+        self.attr(op, name).filter(|&attr| self.as_bytes(attr).is_some())
+    }
+
     pub fn int_attr(&self, op: OpId, name: &str) -> Option<i64> {
         self.as_int(self.attr(op, name)?)
     }

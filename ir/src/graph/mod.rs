@@ -25,7 +25,9 @@ pub use symbols::SymbolNamer;
 pub use uses::Use;
 pub use values::Def;
 
-use crate::{Attrs, Context, Diagnostic, Dialect, HashMap, Ident, Loc, OpInfo, OpName, Trait, Type, builtin, id};
+use crate::{
+    Attrs, Context, Diagnostic, Dialect, HashMap, Ident, Loc, OpInfo, OpName, Severity, Trait, Type, builtin, id,
+};
 
 id!(OpId);
 id!(ValueId);
@@ -241,6 +243,11 @@ impl Ir {
     /// An error at `op` that reads "`name` message".
     pub fn error(&self, op: OpId, message: impl std::fmt::Display) -> Diagnostic {
         Diagnostic::error(self.loc(op), format!("`{}` {message}", self.name_text(op)))
+    }
+
+    /// As [`error`](Self::error), for a warning.
+    pub fn warning(&self, op: OpId, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic { severity: Severity::Warning, ..self.error(op, message) }
     }
 
     #[inline]

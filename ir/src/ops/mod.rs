@@ -20,6 +20,11 @@ impl OpName {
         OPS.binary_search_by(|op| op.name.cmp(name)).ok().map(|index| OpName(index as u32))
     }
 
+    /// Whether the op is registered, and `attribute` is one of its inherent ones.
+    pub fn declares(self, attribute: &str) -> bool {
+        self.info().is_some_and(|info| info.is_inherent(attribute))
+    }
+
     #[inline]
     pub fn has(self, wanted: Trait) -> bool {
         self.info().is_some_and(|info| info.traits & wanted.bit() != 0)

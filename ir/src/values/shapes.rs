@@ -12,6 +12,22 @@ impl Context {
         }
     }
 
+    pub fn rank(&self, ty: Type) -> Option<usize> {
+        self.shape(ty).map(<[i64]>::len)
+    }
+
+    /// Whether anything about a tensor is still unknown: its rank, a size, or what a handle holds.
+    pub fn is_refinable(&self, ty: Type) -> bool {
+        let TypeData::Tensor { shape, element, .. } = self.type_data(ty) else { return false };
+        shape.as_ref().is_none_or(|shape| shape.contains(&DYNAMIC))
+            || match self.type_data(*element) {
+                TypeData::Resource(held) | TypeData::Variant(held) => {
+                    held.is_empty() || held.iter().any(|&held| self.is_refinable(held))
+                }
+                _ => false,
+            }
+    }
+
     /// The shape, if every dimension is known.
     pub fn static_shape(&self, ty: Type) -> Option<&[i64]> {
         self.shape(ty).filter(|shape| !shape.contains(&DYNAMIC))

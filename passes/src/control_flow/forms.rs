@@ -8,11 +8,10 @@ pub const GENERATOR_FUNCTIONS: [(&str, &str); 3] =
 
 /// Renames `op`. It keeps its device, its private attributes and those that the new form declares.
 pub fn change_form(ir: &mut Ir, op: OpId, form: OpName) {
-    let declared = |attr: &str| form.info().is_some_and(|info| info.is_inherent(attr));
     ir.set_name(op, form);
-    ir.retain_attrs(op, |attr| attr.starts_with('_') || attr == names::DEVICE || declared(attr));
+    ir.retain_attrs(op, |attr| attr.starts_with('_') || attr == names::DEVICE || form.declares(attr));
     for (attr, default) in [("parallel_iterations", ir.int(10, Type::I64)), ("metadata", Attr::EMPTY_STRING)] {
-        if declared(attr) && !ir.has_attr(op, attr) {
+        if form.declares(attr) && !ir.has_attr(op, attr) {
             ir.set_attr(op, attr, default);
         }
     }

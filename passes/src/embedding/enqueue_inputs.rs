@@ -22,7 +22,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
             tf::SendTPUEmbeddingGradients => &mut sends,
             _ => continue,
         };
-        let layer = ir.attr(op, LAYER).filter(|&layer| ir.as_bytes(layer).is_some());
+        let layer = ir.string_attr(op, LAYER);
         if let Some(first) = layer.and_then(|layer| by_layer.insert(layer, op)) {
             return Err(ir
                 .error(op, "is the second op of its kind in one embedding layer")

@@ -83,7 +83,7 @@ impl Loop {
     fn allow_formatting(&self, ir: &mut Ir) -> Result {
         let compile = ir.wrapped_op(ir.body(self.compiled)).expect("the launch wraps the compile op");
         let invalid = || ir.error(compile, "needs `metadata` that describes each operand of its execute op");
-        let bytes = ir.attr(compile, "metadata").and_then(|attr| ir.as_bytes(attr));
+        let bytes = ir.bytes_attr(compile, "metadata");
         let mut metadata = bytes.and_then(|bytes| CompileMetadata::decode(bytes).ok()).ok_or_else(invalid)?;
         for &index in self.variables.keys() {
             metadata.args.get_mut(index).ok_or_else(invalid)?.enable_xla_sharding = Arg::SHARDING_ALLOWED;

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 
 use super::driver::Inference;
 use super::table::Table;
-use super::types::{is_refinable, meet};
+use super::types::meet;
 use crate::fold::{self, Folded};
 use crate::prelude::*;
 use crate::support::build::constant_value;
@@ -101,7 +101,7 @@ impl Inference<'_> {
         // Its users come later in this sweep, and have not been visited before.
         self.constants.values.set(result.index(), Some(value));
         let current = self.ir.ty(result);
-        current != ty && is_refinable(self.ir, current) && self.retype(result, meet(self.ir, ty, current))
+        current != ty && self.ir.is_refinable(current) && self.retype(result, meet(self.ir, ty, current))
     }
 
     /// Works out the constants behind the op's results where it can, and returns whether it knows the first.
@@ -149,7 +149,7 @@ impl Inference<'_> {
     /// Shape arithmetic that did not fold may yet do so once its own type is known, and its users look through it.
     fn await_more(&mut self, op: OpId, result: ValueId) {
         self.revisit_users(result);
-        if is_refinable(self.ir, self.ir.ty(result)) {
+        if self.ir.is_refinable(self.ir.ty(result)) {
             self.revisit(op);
         }
     }

@@ -10,7 +10,7 @@ use super::constants::Constants;
 use super::control_flow::yielded_types;
 use super::rules::Rules;
 use super::table::Table;
-use super::types::{intersect, is_refinable, meet};
+use super::types::{intersect, meet};
 use crate::prelude::*;
 use crate::support::build;
 
@@ -160,7 +160,7 @@ impl<'a> Inference<'a> {
         let types = self.ir.operands(op).iter().map(|&operand| self.ir.ty(operand));
         let Some(common) = types.reduce(|common, next| meet(self.ir, next, common)) else { return false };
         let current = self.ir.ty(result);
-        if !is_refinable(self.ir, current) || !self.ir.is_tensor(common) {
+        if !self.ir.is_refinable(current) || !self.ir.is_tensor(common) {
             return false;
         }
         // Zeros take the operand's type even where the result's says more.
@@ -171,7 +171,7 @@ impl<'a> Inference<'a> {
         let (source, result) = (self.ir.ty(self.ir.operand(op, 0)), self.ir.result(op, 0));
         let current = self.ir.ty(result);
         // A cast that every user needs would only be put back.
-        if !is_refinable(self.ir, current) || !self.ir.users(result).any(|user| takes_any_shape(self.ir, user)) {
+        if !self.ir.is_refinable(current) || !self.ir.users(result).any(|user| takes_any_shape(self.ir, user)) {
             return false;
         }
         let converted = || Some(self.ir.tensor(self.ir.shape(source)?, self.ir.element(current)));
@@ -179,7 +179,7 @@ impl<'a> Inference<'a> {
     }
 
     fn has_refinable_result(&self, op: OpId) -> bool {
-        self.ir.results(op).iter().any(|&result| is_refinable(self.ir, self.ir.ty(result)))
+        self.ir.results(op).iter().any(|&result| self.ir.is_refinable(self.ir.ty(result)))
     }
 
     /// Refines each result with the type of the value that `source` gives for its position.
@@ -273,8 +273,7 @@ impl<'a> Inference<'a> {
     }
 
     pub fn warn(&mut self, op: OpId, message: &str) {
-        let warning = || Diagnostic::warning(self.ir.loc(op), format!("`{}` {message}", self.ir.name_text(op)));
-        self.warnings.entry(op).or_insert_with(warning);
+        self.warnings.entry(op).or_insert_with(|| self.ir.warning(op, message));
     }
 }
 

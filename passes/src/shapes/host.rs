@@ -29,7 +29,7 @@ impl Inference<'_> {
     }
 
     fn host_result_types(&self, op: OpId) -> Option<Vec<Type>> {
-        let text = self.ir.as_bytes(self.ir.attr(op, "host_mlir_module")?)?;
+        let text = self.ir.bytes_attr(op, "host_mlir_module")?;
         let mut host = gantry_ir::parse_in(self.ir.context(), Bytes::copy_from_slice(text)).ok()?;
         host.verify(host.module()).and_then(|()| host.check_order()).ok()?;
         let function = host.lookup(host.module(), host.ident("host_func"))?;

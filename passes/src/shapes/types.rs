@@ -3,18 +3,6 @@
 use gantry_ir::{Context, DYNAMIC, Type, TypeData};
 use smallvec::SmallVec;
 
-/// Whether anything about a tensor is still unknown: its rank, a size, or what a handle holds.
-pub fn is_refinable(cx: &Context, ty: Type) -> bool {
-    let TypeData::Tensor { shape, element, .. } = cx.type_data(ty) else { return false };
-    shape.as_ref().is_none_or(|shape| shape.contains(&DYNAMIC))
-        || match cx.type_data(*element) {
-            TypeData::Resource(held) | TypeData::Variant(held) => {
-                held.is_empty() || held.iter().any(|&held| is_refinable(cx, held))
-            }
-            _ => false,
-        }
-}
-
 /// `ty` with its unknown parts taken from `other`. Where the two disagree, `ty` wins.
 pub fn meet(cx: &Context, ty: Type, other: Type) -> Type {
     match cx.type_data(other) {

@@ -110,7 +110,7 @@ fn is_feasible(ir: &Ir, function: OpId, [inputs, outputs]: &Choices, spmd: bool,
     for (choice, &value) in inputs.iter().zip(ir.args(body)).chain(outputs.iter().zip(ir.yielded(body))) {
         let sharding = parsed.entry(choice.sharding).or_insert_with(|| Sharding::of(ir, choice.sharding));
         let Some(sharding) = sharding else { continue };
-        let (rank, cut) = (ir.shape(ir.ty(value)).map_or(usize::MAX, <[i64]>::len), sharding.splits().len());
+        let (rank, cut) = (ir.rank(ir.ty(value)).unwrap_or(usize::MAX), sharding.splits().len());
         match sharding.kind() {
             Kind::Maximal if spmd => return false,
             Kind::Tiled if rank < cut => {

@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::prelude::*;
-use crate::support::build::text_attr;
 use crate::support::device_name::DeviceName;
 use crate::support::sharding::Sharding;
 
@@ -107,7 +106,7 @@ fn look_at_source(ir: &Ir, value: ValueId, next: &mut Next) -> Option<Found> {
     if ir.name(op) == tf::XlaSharding {
         return Some(Found::Annotation(op));
     }
-    let stated = [XLA_SHARDING_V2, XLA_SHARDING].into_iter().find_map(|name| text_attr(ir, op, name));
+    let stated = [XLA_SHARDING_V2, XLA_SHARDING].into_iter().find_map(|name| ir.string_attr(op, name));
     if let found @ Some(_) = stated.map(Found::Stated).or_else(|| placement(ir, op)) {
         return found;
     }
@@ -155,7 +154,7 @@ fn callee_body(ir: &Ir, op: OpId) -> Option<BlockId> {
 }
 
 fn annotated_sharding(ir: &Ir, cluster: OpId, annotation: OpId) -> Result<Option<Attr>> {
-    let (newer, original) = (text_attr(ir, annotation, XLA_SHARDING_V2), text_attr(ir, annotation, XLA_SHARDING));
+    let (newer, original) = (ir.string_attr(annotation, XLA_SHARDING_V2), ir.string_attr(annotation, XLA_SHARDING));
     let agree = |(a, b)| Sharding::of(ir, a).zip(Sharding::of(ir, b)).is_some_and(|(a, b)| a.equivalent(&b));
     if !newer.zip(original).is_none_or(agree) {
         let error = ir.error(cluster, "holds a `tf.XlaSharding` whose `_XlaSharding` and `_XlaShardingV2` disagree");

@@ -133,7 +133,7 @@ const STRICT: &str = "incompatible_shape_error";
 
 /// A lenient comparison of shapes that do not broadcast gives a scalar, so any other result shows that they do.
 fn strict_equality(rw: &mut Rewriter, op: OpId, x: ValueId, y: ValueId) -> Option<()> {
-    let rank = |ty| rw.ir.shape(ty).map(<[i64]>::len);
+    let rank = |ty| rw.ir.rank(ty);
     let broadcasts = rank(result_type(rw.ir, op))? > 0 || [x, y].iter().all(|&side| rank(rw.ir.ty(side)) == Some(0));
     (broadcasts && rw.ir.attr(op, STRICT) == Some(Attr::FALSE)).then(|| rw.ir.set_attr(op, STRICT, Attr::TRUE))
 }

@@ -193,7 +193,7 @@ impl<'a> Rewriter<'a> {
 
     /// Turns `op` into another with the same results. It keeps its placement, and the attributes that both declare.
     pub fn morph(&mut self, op: OpId, name: OpName, operands: &[ValueId]) -> Option<()> {
-        self.ir.retain_attrs(op, |attr| is_placement(attr) || name.info().is_some_and(|info| info.is_inherent(attr)));
+        self.ir.retain_attrs(op, |attr| is_placement(attr) || name.declares(attr));
         self.ir.set_name(op, name);
         self.set_operands(op, operands);
         self.stale.extend(self.ir.op_users(op));

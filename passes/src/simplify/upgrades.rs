@@ -68,7 +68,7 @@ impl Upgrading<'_, '_> {
     }
 
     fn rank(&self, operand: usize) -> Option<usize> {
-        self.rw.ir.shape(self.rw.ir.ty(self.operands[operand])).map(<[i64]>::len)
+        self.rw.ir.rank(self.rw.ir.ty(self.operands[operand]))
     }
 
     /// Adds a constant operand.

@@ -30,11 +30,6 @@ pub fn defined_by(ir: &Ir, value: ValueId, name: OpName) -> Option<OpId> {
     ir.defining_op(value).filter(|&op| ir.name(op) == name)
 }
 
-/// The op's attribute `name`, if it is a string.
-pub fn text_attr(ir: &Ir, op: OpId, name: &str) -> Option<Attr> {
-    ir.attr(op, name).filter(|&attr| ir.as_bytes(attr).is_some())
-}
-
 /// Whether `op` could use `value`.
 pub fn is_defined_before(ir: &Ir, value: ValueId, op: OpId) -> bool {
     let Some(ancestor) = ir.ancestor_in(ir.defining_block(value), op) else { return false };

@@ -21,7 +21,7 @@ pub fn placements(ir: &Ir, scope: OpId) -> BTreeSet<DeviceName<'_>> {
 
 /// A value for `--devices` that serves every TPU cluster in `scope`.
 pub fn sufficient_tpus(ir: &Ir, scope: OpId) -> String {
-    let topology = |op| Topology::parse(ir.as_bytes(ir.attr(op, names::TOPOLOGY)?)?).ok();
+    let topology = |op| Topology::parse(ir.bytes_attr(op, names::TOPOLOGY)?).ok();
     let replicas = |op| match ir.name(op) {
         tf::TPUReplicateMetadata => usize::try_from(ir.int_attr(op, "num_replicas")?).ok(),
         _ => Replicate::of(ir, op).map(|replicate| replicate.replicas),

@@ -97,7 +97,7 @@ impl Devices {
     pub fn assign(&self, ir: &Ir, cluster: OpId, replicas: usize) -> Result<Assignment> {
         let refuse = |cause: String| ir.error(cluster, cause);
         let cores = cores_per_replica(ir, cluster)?;
-        let topology = ir.attr(cluster, names::TOPOLOGY).and_then(|attr| ir.as_bytes(attr));
+        let topology = ir.bytes_attr(cluster, names::TOPOLOGY);
         let topology = topology.ok_or_else(|| ir.error(cluster, "needs a string `topology`"))?;
         let points = ir.array_attr(cluster, DEVICE_ASSIGNMENT).and_then(|_| ir.ints_attr(cluster, DEVICE_ASSIGNMENT));
         let points = points.ok_or_else(|| ir.error(cluster, "needs a `device_assignment` that lists integers"))?;

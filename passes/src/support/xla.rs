@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 /// Whether the op is marked to run on the host.
 pub fn is_outside_compiled(ir: &Ir, op: OpId) -> bool {
-    ir.attr(op, names::OUTSIDE_COMPILATION).is_some_and(|mark| ir.as_bytes(mark).is_some())
+    ir.string_attr(op, names::OUTSIDE_COMPILATION).is_some()
 }
 
 /// Whether the op, or one around it, is marked to run on the host.
@@ -20,12 +20,4 @@ pub fn is_string(ir: &Ir, ty: Type) -> bool {
 /// Whether values of this type can travel between host and device.
 pub fn is_xla_type(ir: &Ir, ty: Type) -> bool {
     !is_string(ir, ty) && !ir.is_resource(ty)
-}
-
-/// Whether a tensor's shape, or that of what it holds, is not fully known.
-pub fn can_be_refined(ir: &Ir, ty: Type) -> bool {
-    let held = ir.subtypes(ty);
-    let holds_unknown = held.is_empty() && (ir.is_resource(ty) || ir.is_variant(ty));
-    ir.is_tensor(ty)
-        && (ir.static_shape(ty).is_none() || holds_unknown || held.iter().any(|&held| can_be_refined(ir, held)))
 }

@@ -208,7 +208,7 @@ fn named_state(ir: &Ir, name: &str) -> ResourceId {
 
 /// Which of the instances of its state the op touches. `None` if it needs no order among them.
 fn instance(ir: &Ir, op: OpId) -> Option<String> {
-    let text = |name| ir.attr(op, name).and_then(|value| ir.as_bytes(value)).unwrap_or_default().escape_ascii();
+    let text = |name| ir.bytes_attr(op, name).unwrap_or_default().escape_ascii();
     Some(match ir.name(op) {
         name if !name.has(Trait::GetResourceInstanceInterface) => String::new(),
         tf::GlobalIterId => return None,

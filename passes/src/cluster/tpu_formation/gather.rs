@@ -47,11 +47,9 @@ fn followers(ir: &Ir, members: &[OpId], effects: &SideEffects, cx: &mut PassCont
                 return Err(error.hint("make it part of the computation, or mark it for outside compilation"));
             }
             (true, None, Some(&earlier)) => {
-                let message = format!(
-                    "`{}` has effects between two of a TPU computation's, and will run before both",
-                    ir.name_text(op)
-                );
-                cx.warn(Diagnostic::warning(ir.loc(op), message).note(ir.loc(earlier), "it used to run after this"));
+                let warning =
+                    ir.warning(op, "has effects between two of a TPU computation's, and will run before both");
+                cx.warn(warning.note(ir.loc(earlier), "it used to run after this"));
             }
         }
     }

@@ -158,7 +158,7 @@ fn connect_output(ir: &mut Ir, replicate: Replicate, result: ValueId) -> Result<
 /// Splits the result inside the replicate, and returns its shards.
 fn connect_split_output(ir: &mut Ir, replicate: Replicate, result: ValueId, split: Split) -> Vec<ValueId> {
     let mut attrs = ir.attrs(split.ops[0]).clone();
-    attrs.retain(|entry| ir.info(split.ops[0]).is_some_and(|info| info.is_inherent(ir.text(entry.name))));
+    attrs.retain(|entry| tf::TPUPartitionedOutputV2.declares(ir.text(entry.name)));
     let new = NewOp::new(tf::TPUPartitionedOutputV2, ir.loc(replicate.op)).operands(&[result]).attrs(attrs);
     let splitter = ir.create(Point::End(replicate.body), new.results(&ir.result_types(split.ops[0])));
     let shards = ir.results(splitter).to_vec();

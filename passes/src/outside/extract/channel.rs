@@ -26,7 +26,7 @@ pub struct Channels {
 
 impl Channels {
     pub fn new(ir: &Ir, cluster: OpId, endpoints: Vec<Endpoint>) -> Channels {
-        let device_type = ir.attr(cluster, names::COMPILE_DEVICE_TYPE).filter(|&kind| ir.as_bytes(kind).is_some());
+        let device_type = ir.string_attr(cluster, names::COMPILE_DEVICE_TYPE);
         Channels { endpoints, device_type, used: 0 }
     }
 

@@ -8,7 +8,7 @@ use gantry_ir::{PrintOptions, Use};
 use super::channel::is_host_transfer;
 use crate::prelude::*;
 use crate::support::wrap::is_defined_in;
-use crate::support::xla::{can_be_refined, is_xla_type, runs_on_host};
+use crate::support::xla::{is_xla_type, runs_on_host};
 
 #[derive(Default)]
 pub struct Group {
@@ -142,7 +142,7 @@ impl Group {
 }
 
 pub fn is_dynamic(ir: &Ir, value: ValueId) -> bool {
-    can_be_refined(ir, ir.ty(value))
+    ir.is_refinable(ir.ty(value))
 }
 
 pub fn has_dynamic_result(ir: &Ir, op: OpId) -> bool {

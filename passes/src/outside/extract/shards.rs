@@ -54,8 +54,8 @@ impl Shards {
     }
 
     fn adopt_sharding(&mut self, ir: &Ir, host_op: OpId, input: ValueId) -> Result {
-        let stated = ir.defining_op(input).and_then(|op| ir.attr(op, "_XlaSharding"));
-        let Some(sharding) = stated.filter(|&sharding| ir.as_bytes(sharding).is_some()) else {
+        let stated = ir.defining_op(input).and_then(|op| ir.string_attr(op, "_XlaSharding"));
+        let Some(sharding) = stated else {
             return Err(refusal(ir, host_op, input, "has no `_XlaSharding`").hint("split it with `xla_sharding.split`"));
         };
         if self.sharding != Attr::EMPTY_STRING && self.sharding != sharding {

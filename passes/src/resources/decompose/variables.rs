@@ -25,7 +25,7 @@ fn gather(f: &Formula) -> Option<()> {
     let ([var, indices], ty) = (f.operands()?, f.result_type());
     let batch = f.ask(|ir, op| ir.int_attr(op, "batch_dims")).unwrap_or(0);
     // A negative count is from the end of the indices, but a negative axis would be from the end of the variable.
-    let axis = if batch < 0 { batch + f.ask(|ir, _| ir.shape(indices.ty()).map(<[i64]>::len))? as i64 } else { batch };
+    let axis = if batch < 0 { batch + f.ask(|ir, _| ir.rank(indices.ty()))? as i64 } else { batch };
     let mut attrs = vec![("batch_dims", f.ask(|ir, _| ir.int(axis, Type::I64)))];
     attrs
         .extend(f.ask(|ir, op| ir.attr(op, names::OUTSIDE_COMPILATION)).map(|mark| (names::OUTSIDE_COMPILATION, mark)));
@@ -89,8 +89,7 @@ pub fn drop_ordering_token(rw: &mut Rewriter, op: OpId) -> Option<()> {
     for (name, default) in defaults {
         rw.ir.set_attr(op, name, rw.ir.attr(op, name).unwrap_or(default));
     }
-    let info = rw.ir.info(op)?;
-    rw.ir.retain_attrs(op, |name| info.is_inherent(name));
+    rw.ir.retain_attrs(op, |name| tf::CollectiveReduceV2.declares(name));
     rw.retain_operands(op, |index, _| index < 4);
     Some(())
 }

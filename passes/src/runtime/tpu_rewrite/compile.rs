@@ -51,7 +51,7 @@ pub fn build(ir: &mut Ir, cluster: &Cluster, cx: &PassContext) -> Result<OpId> {
 
 fn metadata(ir: &Ir, cluster: &Cluster, function: OpId) -> Result<CompileMetadata> {
     let (op, replicas, cores) = (cluster.op, cluster.replicas(), cluster.cores());
-    let options = ir.attr(op, "tpu_compile_options_proto").and_then(|attr| ir.as_bytes(attr));
+    let options = ir.bytes_attr(op, "tpu_compile_options_proto");
     if options.is_some_and(|bytes| <()>::decode(bytes).is_err()) {
         return Err(ir.error(op, "has a `tpu_compile_options_proto` that is not a protobuf"));
     }

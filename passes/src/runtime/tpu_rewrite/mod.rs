@@ -8,7 +8,7 @@ mod metadata_text;
 mod tiles;
 
 use crate::prelude::*;
-use crate::support::build::{defined_by, is_defined_before, text_attr};
+use crate::support::build::{defined_by, is_defined_before};
 use crate::support::cluster_func::parallel_parent;
 use crate::support::devices::{self, Assignment, Core, Devices};
 use crate::support::replicate::Replicate;
@@ -54,7 +54,7 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
         if ir.name(op) == tf_device::ClusterFunc {
             clusters.push(op);
         } else if ir.name(op) == tf::TPUCompilationResult {
-            let cluster_name = text_attr(ir, op, "_tpu_compilation_status");
+            let cluster_name = ir.string_attr(op, "_tpu_compilation_status");
             let missing = || ir.error(op, "needs the name of its cluster in `_tpu_compilation_status`");
             statuses.entry(cluster_name.ok_or_else(missing)?).or_default().push(op);
         }
@@ -78,7 +78,7 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
 
 /// `None` for a cluster that is not for a TPU.
 fn replication_name(ir: &Ir, op: OpId) -> Result<Option<Attr>> {
-    match (text_attr(ir, op, names::REPLICATION_INFO), ir.str_attr(op, names::COMPILE_DEVICE_TYPE)) {
+    match (ir.string_attr(op, names::REPLICATION_INFO), ir.str_attr(op, names::COMPILE_DEVICE_TYPE)) {
         (None, None) => Ok(None),
         (None, _) | (_, None) => {
             Err(ir.error(op, "needs both `_replication_info` and `_xla_compile_device_type`, or neither"))
@@ -165,7 +165,7 @@ fn connect_placeholders(ir: &mut Ir, cluster: &Cluster, compiled: OpId, statuses
             return Err(error.note(ir.loc(cluster.op), "this cluster is compiled here"));
         }
         // The identity keeps the placeholder's location, and so the node name by which a caller fetches it.
-        let device = text_attr(ir, placeholder, names::DEVICE).filter(|&device| device != Attr::EMPTY_STRING);
+        let device = ir.string_attr(placeholder, names::DEVICE).filter(|&device| device != Attr::EMPTY_STRING);
         let identity = NewOp::new(tf::Identity, ir.loc(placeholder)).operands(&[checked]).results(&[ir.ty(status)]);
         checked = ir.create_value(at, identity.attr(names::DEVICE, device.unwrap_or(compiler)));
         ir.replace_results(placeholder, &[status]);

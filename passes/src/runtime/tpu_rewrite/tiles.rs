@@ -136,7 +136,7 @@ fn padding(size: i64, parts: i64) -> i64 {
 }
 
 fn pad(ir: &mut Ir, at: Point, loc: Loc, value: ValueId, dim: usize, padding: i64) -> ValueId {
-    let rank = ir.shape(ir.ty(value)).map_or(0, <[i64]>::len);
+    let rank = ir.rank(ir.ty(value)).unwrap_or(0);
     let mut edges = vec![0; 2 * rank];
     edges[2 * dim + 1] = padding;
     let edges = int_constant(ir, at, loc, &[rank as i64, 2], Type::I64, &edges);

@@ -149,7 +149,7 @@ impl Node<'_> {
     }
 
     pub fn proto_attr<T: prost::Message + Default>(&self, name: &str) -> Option<T> {
-        T::decode(self.ir.as_bytes(self.ir.attr(self.op, name)?)?).ok()
+        T::decode(self.ir.bytes_attr(self.op, name)?).ok()
     }
 
     pub fn shape_attr(&self, name: &str) -> Option<Shape> {

@@ -1,7 +1,7 @@
 //! Checks the edges of the graph: values enter and leave a cluster only through boundary ops of the right width.
 //! An op stands in an island, so its consumers are that island's users.
 
-use super::{Cluster, computes, is_boundary, warn};
+use super::{Cluster, computes, is_boundary};
 use crate::prelude::*;
 
 pub struct Edges<'a> {
@@ -49,7 +49,7 @@ impl<'a> Edges<'a> {
                 self.check_crossing(op, name, cluster, consumer, tf::TPUReplicatedOutput)?;
             } else if let Some(name) = name.filter(|_| computes(ir.name(consumer))) {
                 match ir.attr(consumer, names::TPU_REPLICATE).filter(|&other| other != Attr::EMPTY_STRING) {
-                    None => warn(ir, cx, consumer, "is in no cluster, but uses a cluster's value directly"),
+                    None => cx.warn(ir.warning(consumer, "is in no cluster, but uses a cluster's value directly")),
                     Some(other) if other != name => return Err(wrong_cluster(ir, consumer, op, name)),
                     Some(_) => {}
                 }

@@ -56,7 +56,7 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
     }
     for graph in graphs {
         if let Some(op) = ir.ops_without_terminator(ir.body(graph)).find(|&op| ir.name(op) != tf_executor::Island) {
-            warn(ir, cx, op, "is TensorFlow 1 control flow, which the bridge does not support");
+            cx.warn(ir.warning(op, "is TensorFlow 1 control flow, which the bridge does not support"));
         }
     }
     Ok(())
@@ -129,14 +129,10 @@ fn check_strings(ir: &Ir, op: OpId, cluster: Cluster) -> Result {
 
 fn warn_about_infeed(ir: &Ir, cx: &mut PassContext, op: OpId) {
     if ir.name(op) == tf::InfeedDequeueTuple && is_placed_on(ir, op, "TPU_REPLICATED_CORE:0") {
-        warn(ir, cx, op, "is placed on `TPU_REPLICATED_CORE:0`, which the bridge does not support");
+        cx.warn(ir.warning(op, "is placed on `TPU_REPLICATED_CORE:0`, which the bridge does not support"));
     }
 }
 
 fn is_placed_on(ir: &Ir, op: OpId, device_part: &str) -> bool {
     ir.str_attr(op, names::DEVICE).is_some_and(|device| device.contains(device_part))
-}
-
-fn warn(ir: &Ir, cx: &mut PassContext, op: OpId, message: &str) {
-    cx.warn(Diagnostic::warning(ir.loc(op), format!("`{}` {message}", ir.name_text(op))));
 }
