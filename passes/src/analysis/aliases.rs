@@ -6,11 +6,10 @@ use smallvec::{SmallVec, smallvec};
 use super::callees::{Callees, functions_run_by};
 use super::purity;
 use crate::prelude::*;
+use crate::support::variables::ANONYMOUS_NAME;
 
 /// Arguments with the same value of this attribute are one resource.
 const ARGUMENT_IDENTITY: &str = "tf._resource_arg_unique_id";
-/// The `shared_name` with which a handle asks for a resource of its own.
-const ANONYMOUS_NAME: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
 /// Something that ops can touch. Two different ids never overlap, unless one is [`Unknown`](Self::Unknown).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -14,7 +14,7 @@ register!(Pass::module(
 fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
     // TensorFlow refuses a malformed device list here.
     devices::listed(ir, module)?;
-    let scrubber = Scrubber::new(ir, &["_class"]);
+    let scrubber = Scrubber::new(ir, &[names::COLOCATION]);
     let (mut pending, mut seen) = (ir.find_all(module, tf_device::Cluster), HashSet::default());
     while let Some(scope) = pending.pop() {
         for op in ir.pre_order(scope).skip(1).collect::<Vec<_>>() {

@@ -42,7 +42,7 @@ fn leads_on(name: OpName) -> bool {
 
 fn wrap_call(ir: &mut Ir, call: OpId, callee: OpId) {
     let mut attrs = ir.attrs(call).clone();
-    attrs.retain(|entry| ir.text(entry.name).starts_with('_') || ir.text(entry.name) == names::DEVICE);
+    attrs.retain(|entry| names::is_placement(ir.text(entry.name)));
     let cluster = NewOp::new(tf_device::Cluster, ir.loc(call)).attrs(attrs).attr("allow_soft_placement", Attr::TRUE);
     let cluster = cluster.attr(FUNCTION_NAME, ir.string(ir.function_name(callee)));
     let outputs = ir.results(call).to_vec();

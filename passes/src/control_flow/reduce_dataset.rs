@@ -3,6 +3,7 @@
 
 use crate::prelude::*;
 use crate::support::build;
+use crate::support::control_flow::DEFAULT_PARALLEL_ITERATIONS;
 
 register!(
     Pass::function(
@@ -63,7 +64,7 @@ impl Reduction {
         inputs[0] = build::int_constant(ir, at, loc, &[], Type::I1, &[1]);
         let types = ir.types(&inputs);
         let new = self.control_flow_op(tf::WhileRegion).operands(&inputs).results(&types);
-        let repeat = ir.create(at, new.attr("parallel_iterations", ir.int(10, Type::I64)));
+        let repeat = ir.create(at, new.attr("parallel_iterations", ir.int(DEFAULT_PARALLEL_ITERATIONS, Type::I64)));
         let [condition, body] = [0, 1].map(|index| ir.region_body(repeat, index));
         for block in [condition, body] {
             types.iter().for_each(|&ty| _ = ir.push_arg(block, ty, loc));

@@ -117,7 +117,7 @@ impl Outliner {
                 ir.reference_to(function)
             }));
         }
-        ir.retain_attrs(op, |attr| !attr.starts_with('_') && attr != names::DEVICE);
+        ir.retain_attrs(op, |attr| !names::is_placement(attr));
         let bodies = Bodies { functions, captures: Vec::new() };
         make_functional(ir, op, tf::GeneratorDataset, &GENERATOR_FUNCTIONS.map(|(attr, _)| attr), &bodies);
         Ok(())

@@ -3,7 +3,6 @@
 use crate::prelude::*;
 
 pub const MARK: &str = "_embedding_pipelining";
-const COMPILATION_STATUS: &str = "_tpu_compilation_status";
 /// Far above any TPU system, and low enough that a value for each replica cannot exhaust memory.
 const MAX_REPLICAS: usize = 1 << 16;
 
@@ -110,5 +109,5 @@ pub fn set_group(ir: &mut Ir, function: OpId, group: &str) {
 }
 
 fn group_attr(ir: &Ir, op: OpId) -> &'static str {
-    if ir.name(op) == tf::TPUCompilationResult { COMPILATION_STATUS } else { names::REPLICATION_INFO }
+    if ir.name(op) == tf::TPUCompilationResult { names::COMPILATION_STATUS } else { names::REPLICATION_INFO }
 }

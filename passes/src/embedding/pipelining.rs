@@ -10,7 +10,7 @@ use super::step_function::join_stages;
 use super::training_loop::{Update, forward_returned_resources, owning_loop, updates};
 use crate::prelude::*;
 use crate::support::build;
-use crate::support::control_flow::ControlFlow;
+use crate::support::control_flow::{ControlFlow, DEFAULT_PARALLEL_ITERATIONS};
 
 register!(
     Pass::module("tf-embedding-pipelining", "Overlaps the embedding and dense parts of consecutive steps", run)
@@ -162,7 +162,10 @@ impl Pipeliner<'_> {
             .results(&ir.types(&next))
             .attr("cond", ir.reference_to(condition))
             .attr("body", ir.reference_to(body))
-            .attr("parallel_iterations", ir.attr(original, "parallel_iterations").unwrap_or(ir.int(10, Type::I64)))
+            .attr(
+                "parallel_iterations",
+                ir.attr(original, "parallel_iterations").unwrap_or(ir.int(DEFAULT_PARALLEL_ITERATIONS, Type::I64)),
+            )
             .attr("is_stateless", Attr::FALSE)
             .attr("_lower_using_switch_merge", Attr::TRUE)
             .attr(names::DEVICE, Attr::EMPTY_STRING);

@@ -9,8 +9,6 @@ register!(Pass::function(
     run
 ));
 
-const SEGMENTS: &str = "operandSegmentSizes";
-
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let mut regions = IndexMap::<RegionId, [Option<OpId>; 2]>::default();
     for op in ir.pre_order(function) {
@@ -37,7 +35,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
         if let Some(send) = send {
             let [gradients, rates] = ["inputs", "learning_rates"].map(|port| ir.named_operands(send, port).len());
             ir.set_name(send, tf::XlaSendTPUEmbeddingGradients);
-            ir.set_attr(send, SEGMENTS, ir.segment_sizes(&[gradients, rates, 1]));
+            ir.set_attr(send, names::OPERAND_SEGMENTS, ir.segment_sizes(&[gradients, rates, 1]));
             ir.push_operand(send, data);
         }
     }

@@ -47,7 +47,7 @@ impl Stages {
 
 pub fn call(ir: &mut Ir, at: Point, loc: Loc, function: OpId, args: &[ValueId]) -> OpId {
     let mut call = NewOp::new(tf::StatefulPartitionedCall, loc).operands(args).results(ir.signature(function).1);
-    for name in ["config", "config_proto", "executor_type"] {
+    for name in names::CALL_OPTIONS {
         call = call.attr(name, Attr::EMPTY_STRING);
     }
     ir.create(at, call.attr("f", ir.reference_to(function)))

@@ -9,8 +9,6 @@ register!(Pass::function(
     run
 ));
 
-const COLOCATION: &str = "_class";
-
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     for split in ir.find_all(function, tf::Split) {
         if ir.str_attr(split, names::DEVICE).is_some_and(|device| !device.is_empty()) || colocation(ir, split).is_some()
@@ -18,14 +16,14 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
             continue;
         }
         if let Some(group) = ir.operands(split).iter().find_map(|&operand| colocation(ir, producer(ir, operand)?)) {
-            ir.set_attr(split, COLOCATION, group);
+            ir.set_attr(split, names::COLOCATION, group);
         }
     }
     Ok(())
 }
 
 fn colocation(ir: &Ir, op: OpId) -> Option<Attr> {
-    ir.attr(op, COLOCATION).filter(|&group| ir.as_array(group).is_some())
+    ir.attr(op, names::COLOCATION).filter(|&group| ir.as_array(group).is_some())
 }
 
 /// The op behind an island's output.

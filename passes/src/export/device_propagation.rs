@@ -11,8 +11,6 @@ register!(Pass::function(
     run
 ));
 
-const PORT_DEVICE: &str = "tf.device";
-
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let Some(graph) = islands::only_graph(ir, function) else { return Ok(()) };
     if ir.blocks(ir.regions(function)[0]).len() > 1 || ir.yielded(ir.body(function)) != ir.results(graph) {
@@ -21,7 +19,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let mut placer = Placer { key: ir.ident(names::DEVICE), on_tpu: HashMap::default(), is_tpu: HashMap::default() };
     for (index, &arg) in ir.args(ir.body(function)).iter().enumerate() {
         if let Some(device) =
-            ir.port_attr(function, Side::Args, index, PORT_DEVICE).filter(|&device| placer.is_tpu(ir, device))
+            ir.port_attr(function, Side::Args, index, names::ARG_DEVICE).filter(|&device| placer.is_tpu(ir, device))
         {
             placer.on_tpu.insert(arg, device);
         }
@@ -31,8 +29,10 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
 
     let mut results = ir.port_attrs(function, Side::Results);
     for (attrs, value) in results.iter_mut().zip(ir.yielded(ir.body(graph))) {
-        if let Some(&device) = placer.on_tpu.get(value).filter(|_| named(ir, attrs.get(ir, PORT_DEVICE)).is_none()) {
-            attrs.set(ir, PORT_DEVICE, device);
+        if let Some(&device) =
+            placer.on_tpu.get(value).filter(|_| named(ir, attrs.get(ir, names::ARG_DEVICE)).is_none())
+        {
+            attrs.set(ir, names::ARG_DEVICE, device);
         }
     }
     ir.set_port_attrs(function, Side::Results, results);

@@ -30,7 +30,8 @@ fn is_argument(ir: &Ir, function: OpId, value: ValueId) -> bool {
 
 fn reads_cpu_argument(ir: &Ir, function: OpId, read: OpId) -> Result<bool> {
     let variable = Some(ir.operand(read, 0)).filter(|&value| is_argument(ir, function, value));
-    let device = variable.and_then(|variable| ir.port_attr(function, Side::Args, ir.position(variable), "tf.device"));
+    let device =
+        variable.and_then(|variable| ir.port_attr(function, Side::Args, ir.position(variable), names::ARG_DEVICE));
     let Some(device) = device.and_then(|device| ir.as_bytes(device)).map(String::from_utf8_lossy) else {
         return Ok(false);
     };

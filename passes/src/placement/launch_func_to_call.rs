@@ -14,7 +14,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         for (from, to) in [("func", "f"), (names::DEVICE, names::DEVICE)] {
             ir.attr(launch, from).into_iter().for_each(|value| attrs.set(ir, to, value));
         }
-        for name in ["config", "config_proto", "executor_type"] {
+        for name in names::CALL_OPTIONS {
             attrs.set(ir, name, Attr::EMPTY_STRING);
         }
         ir.set_name(launch, tf::PartitionedCall);

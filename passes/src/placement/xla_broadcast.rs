@@ -15,9 +15,6 @@ register!(
         .reads_module(&[names::DEVICES])
 );
 
-/// Tells the runtime which ops take part in a broadcast.
-const MARK: &str = "_ici_weight_distribution_mlir_bridge_marker";
-
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     for cluster in ir.find_all(function, tf_device::Cluster) {
         let replicate = ir.enclosing(cluster, tf_device::Replicate).and_then(|op| Replicate::of(ir, op));
@@ -56,10 +53,13 @@ fn broadcast(ir: &mut Ir, mut replicate: Replicate, cluster: OpId, values: &[Val
         let argument = ir.push_arg(replicate.body, ty, ir.loc(replicate.op));
         inputs.push((argument, value_then_zeros(ir, Point::Before(replicate.op), value, hosts)));
 
-        let identity = NewOp::new(tf::Identity, loc).operands(&[argument]).results(&[ty]).attr(MARK, Attr::TRUE);
+        let identity = NewOp::new(tf::Identity, loc)
+            .operands(&[argument])
+            .results(&[ty])
+            .attr(names::ICI_WEIGHT_DISTRIBUTION, Attr::TRUE);
         let identity = ir.create(Point::Before(cluster), identity);
         let on_host = wrap_in_launch(ir, identity, host_alias(ir, 0));
-        ir.set_attr(on_host, MARK, Attr::TRUE);
+        ir.set_attr(on_host, names::ICI_WEIGHT_DISTRIBUTION, Attr::TRUE);
 
         let group = int_constant(ir, start, loc, &[1, hosts.len() as i64], Type::I32, &everyone);
         let sum = NewOp::new(tf::XlaAllReduce, loc).operands(&[ir.result(on_host, 0), group]).results(&[ty]);
@@ -77,7 +77,7 @@ fn value_then_zeros(ir: &mut Ir, at: Point, value: ValueId, hosts: &[Attr]) -> V
     for host in &hosts[1..] {
         operands.push(*zeros.entry(host).or_insert_with(|| {
             let dummy = NewOp::new(tf::TPUDummyInput, loc).results(&[ty]).attr("shape", ir.shape_attr(ir.shape(ty)));
-            ir.create_value(at, dummy.attr(MARK, Attr::TRUE))
+            ir.create_value(at, dummy.attr(names::ICI_WEIGHT_DISTRIBUTION, Attr::TRUE))
         }));
     }
     operands

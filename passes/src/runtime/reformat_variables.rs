@@ -106,7 +106,7 @@ impl Loop {
         let state = ir.push_arg(replicate.body, ir.ty(states[0]), ir.loc(replicate.op));
         inputs.push((state, states.to_vec()));
         replicate.set_inputs(ir, inputs);
-        ir.retain_attrs(replicate.op, |name| matches!(name, "devices" | "n" | "operandSegmentSizes"));
+        ir.retain_attrs(replicate.op, |name| matches!(name, "devices" | "n" | names::OPERAND_SEGMENTS));
 
         let variables = self.variables.keys().map(|&index| ir.operand(self.execute, index));
         let operands: Vec<ValueId> = variables.chain([ir.result(self.compiled, 1), state]).collect();

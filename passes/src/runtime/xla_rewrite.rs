@@ -25,10 +25,10 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         let (resources, values): (Vec<_>, Vec<_>) =
             ir.operands(cluster).iter().partition(|&&value| ir.is_resource(ir.ty(value)));
         let function = ir.attr(cluster, "func").expect("the verifier requires `func`");
-        ir.retain_attrs(cluster, |name| name.starts_with('_') || name == names::DEVICE);
+        ir.retain_attrs(cluster, names::is_placement);
         ir.set_name(cluster, tf::XlaLaunch);
         ir.set_attr(cluster, "function", function);
-        ir.set_attr(cluster, "operandSegmentSizes", ir.segment_sizes(&[0, values.len(), resources.len()]));
+        ir.set_attr(cluster, names::OPERAND_SEGMENTS, ir.segment_sizes(&[0, values.len(), resources.len()]));
         ir.set_operands(cluster, &[values, resources].concat());
     }
     Ok(())

@@ -36,7 +36,7 @@ register!(
 
 fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
     // As in TensorFlow, a module that does not say which version produced it is left alone.
-    let versions = ir.attr(module, "tf.versions").and_then(|versions| ir.as_dict(versions));
+    let versions = ir.attr(module, names::VERSIONS).and_then(|versions| ir.as_dict(versions));
     if versions.and_then(|versions| ir.as_int(versions.get(ir, "producer")?)).is_none() {
         return Ok(());
     }

@@ -1,11 +1,12 @@
 //! Decides how each input and output of a cluster is spread over its cores, and records that on it and its function.
 
 use super::search::Search;
-use super::{ALIASING_OUTPUT, XLA_SHARDING, XLA_SHARDING_V2, annotate};
+use super::{ALIASING_OUTPUT, annotate};
 use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::cluster_func::program;
 use crate::support::devices::required_cores_per_replica;
+use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::{Kind, Sharding};
 use crate::support::variables::{only_assign, read_from};
 

@@ -13,9 +13,6 @@ mod search;
 
 use crate::prelude::*;
 
-/// How an op states a sharding. The second, where given, is the newer form of the first.
-const XLA_SHARDING: &str = "_XlaSharding";
-const XLA_SHARDING_V2: &str = "_XlaShardingV2";
 /// On an argument: the position of the result that may reuse its buffer.
 const ALIASING_OUTPUT: &str = "tf.aliasing_output";
 

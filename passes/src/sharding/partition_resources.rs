@@ -1,9 +1,9 @@
 //! Turns a cluster's reads and writes of a partitioned variable into reads and writes of each core's part.
 
 use super::partitioned::{IS_PACKED, PARTITION_DIMS, partition, partition_count};
-use super::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::prelude::*;
 use crate::support::build::defined_by;
+use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::{Kind, Sharding};
 use crate::support::variables::{self, only_assign};
 use crate::support::wrap::unwrap;

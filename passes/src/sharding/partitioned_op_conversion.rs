@@ -1,8 +1,8 @@
 //! Upgrades `tf.TPUPartitionedInput` and `tf.TPUPartitionedOutput`, which cut one dimension, to their V2 forms.
 
 use super::partitioned::{IS_PACKED, PARTITION_DIMS};
-use super::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::prelude::*;
+use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 
 register!(Pass::function(
     "tf-tpu-partitioned-op-conversion",

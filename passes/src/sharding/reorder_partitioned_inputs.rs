@@ -1,10 +1,10 @@
 //! Turns a replicated input of partitioned inputs into a partitioned input of replicated ones, so that each core's
 //! operand can become an argument of the replicate.
 
-use super::XLA_SHARDING;
 use super::partitioned::{IS_PACKED, PARTITION_DIMS, check_partition_count, partition, partition_count};
 use crate::prelude::*;
 use crate::support::build::defined_by;
+use crate::support::names::XLA_SHARDING;
 
 register!(Pass::function(
     "tf-tpu-reorder-replicate-partitioned-inputs",

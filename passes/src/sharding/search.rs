@@ -5,9 +5,9 @@ use std::collections::hash_map::Entry;
 use gantry_ir::{DYNAMIC, Use};
 use smallvec::SmallVec;
 
-use super::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::prelude::*;
 use crate::support::device_name::DeviceName;
+use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::Sharding;
 
 /// Remembers what each value leads to, so that a long chain is followed only once.

@@ -42,7 +42,7 @@ fn call_chosen(rw: &mut Rewriter, op: OpId) -> Option<()> {
     };
     let callee = branches[chosen(rw.ir, op, branches.len())?];
     rw.ir.set_attr(op, "f", callee);
-    for attr in ["config", "config_proto", "executor_type"] {
+    for attr in names::CALL_OPTIONS {
         rw.ir.set_attr(op, attr, Attr::EMPTY_STRING);
     }
     let call = if rw.ir.flag(op, "is_stateless") { tf::PartitionedCall } else { tf::StatefulPartitionedCall };

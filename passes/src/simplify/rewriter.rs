@@ -193,7 +193,7 @@ impl<'a> Rewriter<'a> {
 
     /// Turns `op` into another with the same results. It keeps its placement, and the attributes that both declare.
     pub fn morph(&mut self, op: OpId, name: OpName, operands: &[ValueId]) -> Option<()> {
-        self.ir.retain_attrs(op, |attr| is_placement(attr) || name.declares(attr));
+        self.ir.retain_attrs(op, |attr| names::is_placement(attr) || name.declares(attr));
         self.ir.set_name(op, name);
         self.set_operands(op, operands);
         self.stale.extend(self.ir.op_users(op));
@@ -203,7 +203,7 @@ impl<'a> Rewriter<'a> {
     /// Creates an op that does part of the work of `op`, and so has its placement.
     pub fn create_part(&mut self, op: OpId, name: OpName, operands: &[ValueId], ty: Type) -> ValueId {
         let mut attrs = self.ir.attrs(op).clone();
-        attrs.retain(|entry| is_placement(self.ir.text(entry.name)));
+        attrs.retain(|entry| names::is_placement(self.ir.text(entry.name)));
         self.create_value(op, NewOp::new(name, self.ir.loc(op)).operands(operands).results(&[ty]).attrs(attrs))
     }
 
@@ -219,9 +219,4 @@ impl<'a> Rewriter<'a> {
             if self.ir.results(op).len() == 1 { self.fresh.push(op) } else { _ = self.stale.insert(op) }
         }
     }
-}
-
-/// The attributes that say where an op runs and what it belongs to, rather than what it computes.
-fn is_placement(attr: &str) -> bool {
-    attr.starts_with('_') || attr == names::DEVICE
 }

@@ -56,7 +56,7 @@ fn rule(name: OpName) -> Option<Rule> {
         tf::XlaConv => |up| up.with_attr("batch_group_count", up.rw.ir.int(1, Type::I64), tf::XlaConvV2),
         tf::XlaReduce | tf::XlaVariadicReduce => |up| {
             let sizes = up.rw.ir.segment_sizes(&[up.operands.len() / 2; 2]);
-            up.with_attr("operandSegmentSizes", sizes, tf::XlaVariadicReduceV2)
+            up.with_attr(names::OPERAND_SEGMENTS, sizes, tf::XlaVariadicReduceV2)
         },
         _ => return None,
     })

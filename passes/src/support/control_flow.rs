@@ -2,6 +2,9 @@
 
 use crate::prelude::*;
 
+/// For a loop that does not say how many of its iterations may overlap.
+pub const DEFAULT_PARALLEL_ITERATIONS: i64 = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Runs its one function once.

@@ -2,8 +2,6 @@
 
 use crate::prelude::*;
 
-const SEGMENTS: &str = "operandSegmentSizes";
-
 /// A view of one replicate op. Make a new one after changing its inputs.
 #[derive(Clone, Copy)]
 pub struct Replicate {
@@ -21,7 +19,7 @@ impl Replicate {
             return None;
         }
         let replicas = ir.int_attr(op, "n")? as usize;
-        let replicated_args = *ir.ints_attr(op, SEGMENTS)?.first()? as usize / replicas;
+        let replicated_args = *ir.ints_attr(op, names::OPERAND_SEGMENTS)?.first()? as usize / replicas;
         Some(Replicate { op, body: ir.body(op), replicas, replicated_args })
     }
 
@@ -43,7 +41,7 @@ impl Replicate {
     /// Creates a replicate with no inputs, no results and an empty body.
     pub fn create(ir: &mut Ir, at: Point, loc: Loc, replicas: usize) -> Replicate {
         let new = NewOp::new(tf_device::Replicate, loc).regions(1).attr("n", ir.int(replicas as i64, Type::I32));
-        let op = ir.create(at, new.attr(SEGMENTS, ir.segment_sizes(&[0, 0])));
+        let op = ir.create(at, new.attr(names::OPERAND_SEGMENTS, ir.segment_sizes(&[0, 0])));
         Replicate { op, body: ir.body(op), replicas, replicated_args: 0 }
     }
 
@@ -75,6 +73,6 @@ impl Replicate {
         let (args, operands): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
         ir.select_args(self.body, &args);
         ir.set_operands(self.op, &operands.concat());
-        ir.set_attr(self.op, SEGMENTS, ir.segment_sizes(&sizes));
+        ir.set_attr(self.op, names::OPERAND_SEGMENTS, ir.segment_sizes(&sizes));
     }
 }

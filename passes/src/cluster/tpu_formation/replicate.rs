@@ -130,7 +130,7 @@ fn connect_inputs(ir: &mut Ir, cluster: OpId, replicate: &mut Replicate, markers
         .map(|(index, _)| index)
         .collect();
     if !mirrored.is_empty() {
-        ir.set_attr(replicate.op, "_mirrored_variable_indices", ir.int_array(mirrored, Type::I64));
+        ir.set_attr(replicate.op, names::MIRRORED_VARIABLES, ir.int_array(mirrored, Type::I64));
     }
     Ok(())
 }

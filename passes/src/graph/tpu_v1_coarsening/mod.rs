@@ -36,7 +36,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
 
 /// The name of the TPU computation that the op is marked as part of.
 fn computation_of(ir: &Ir, op: OpId) -> Option<Attr> {
-    ir.string_attr(op, "_tpu_compilation_status").or_else(|| {
+    ir.string_attr(op, names::COMPILATION_STATUS).or_else(|| {
         let on_tpu = ir.str_attr(op, names::COMPILE_DEVICE_TYPE) == Some("TPU");
         on_tpu.then(|| ir.string_attr(op, names::REPLICATION_INFO).unwrap_or(Attr::UNIT))
     })

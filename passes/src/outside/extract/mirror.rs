@@ -4,8 +4,7 @@
 use super::Extraction;
 use crate::prelude::*;
 use crate::support::build::empty_if_like;
-
-const DEFAULT_PARALLEL_ITERATIONS: i64 = 10;
+use crate::support::control_flow::DEFAULT_PARALLEL_ITERATIONS;
 
 impl Extraction {
     pub(super) fn mirror_control_flow(&mut self, ir: &mut Ir, op: OpId) -> Result {

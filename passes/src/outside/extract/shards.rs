@@ -54,7 +54,7 @@ impl Shards {
     }
 
     fn adopt_sharding(&mut self, ir: &Ir, host_op: OpId, input: ValueId) -> Result {
-        let stated = ir.defining_op(input).and_then(|op| ir.string_attr(op, "_XlaSharding"));
+        let stated = ir.defining_op(input).and_then(|op| ir.string_attr(op, names::XLA_SHARDING));
         let Some(sharding) = stated else {
             return Err(refusal(ir, host_op, input, "has no `_XlaSharding`").hint("split it with `xla_sharding.split`"));
         };

@@ -6,9 +6,7 @@ use super::copies::Copies;
 use super::functions::{retain_function_args, update_signature};
 use crate::prelude::*;
 use crate::support::control_flow::{ControlFlow, Kind};
-
-/// The `shared_name` by which a `VarHandleOp` asks for a variable of its own.
-const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+use crate::support::variables::ANONYMOUS_NAME;
 
 pub struct Cleanup<'a> {
     copies: &'a mut Copies,
@@ -123,7 +121,7 @@ fn simplify_block(ir: &mut Ir, block: BlockId) -> bool {
                 let operands = ir.operands(op).to_vec();
                 ir.replace_op(op, &operands);
             }
-            tf::VarHandleOp if ir.str_attr(op, "shared_name") != Some(ANONYMOUS) => {}
+            tf::VarHandleOp if ir.str_attr(op, "shared_name") != Some(ANONYMOUS_NAME) => {}
             tf::VarHandleOp | tf::MlirLocalVarOp => locals.push(op),
             _ => {}
         }

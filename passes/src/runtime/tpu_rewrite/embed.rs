@@ -4,18 +4,16 @@ use gantry_ir::{PrintOptions, SymbolNamer};
 
 use crate::prelude::*;
 
-const VERSIONS: &str = "tf.versions";
-
 pub fn module_text(ir: &Ir, entry: OpId, debug_info: bool) -> Result<Vec<u8>> {
     let source = ir.enclosing(entry, builtin::Module).unwrap_or(ir.module());
     let missing = || ir.error(source, "needs `tf.versions` for the programs that TPUs compile");
-    let versions = ir.attr(source, VERSIONS).ok_or_else(missing)?;
+    let versions = ir.attr(source, names::VERSIONS).ok_or_else(missing)?;
 
     let mut program = ir.sibling();
     let module = program.module();
     program.set_loc(module, Loc::UNKNOWN);
     program.set_symbol_name(module, ir.ident("module_unknown_graph"));
-    program.set_attr(module, VERSIONS, versions);
+    program.set_attr(module, names::VERSIONS, versions);
 
     // The entry trades its name for `main`, so a callee that has that name needs another.
     let (main, entry_name) = (ir.ident("main"), ir.ident(ir.function_name(entry)));

@@ -54,7 +54,7 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
         if ir.name(op) == tf_device::ClusterFunc {
             clusters.push(op);
         } else if ir.name(op) == tf::TPUCompilationResult {
-            let cluster_name = ir.string_attr(op, "_tpu_compilation_status");
+            let cluster_name = ir.string_attr(op, names::COMPILATION_STATUS);
             let missing = || ir.error(op, "needs the name of its cluster in `_tpu_compilation_status`");
             statuses.entry(cluster_name.ok_or_else(missing)?).or_default().push(op);
         }

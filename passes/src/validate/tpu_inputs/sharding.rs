@@ -8,7 +8,7 @@ use crate::support::sharding::{Kind, Sharding};
 
 /// The attributes that hold a sharding. The first one present counts.
 pub fn attr_names(ir: &Ir) -> [Ident; 2] {
-    ["_XlaSharding", "sharding"].map(|name| ir.ident(name))
+    [names::XLA_SHARDING, "sharding"].map(|name| ir.ident(name))
 }
 
 /// Only a binary sharding is checked here. `tf-tpu-sharding-identification` reads the others.
