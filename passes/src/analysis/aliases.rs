@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use super::callees::{Callees, functions_run_by};
 use super::purity;
 use crate::prelude::*;
+use crate::support::control_flow::first_argument;
 use crate::support::variables::ANONYMOUS_NAME;
 
 /// Arguments with the same value of this attribute are one resource.
@@ -168,17 +169,12 @@ fn handle_name(ir: &Ir, op: OpId, result: usize) -> Option<[Attr; 3]> {
 }
 
 /// Whether the op's results are what its one block yields.
-fn is_wrapper(ir: &Ir, op: OpId) -> bool {
+pub(super) fn is_wrapper(ir: &Ir, op: OpId) -> bool {
     matches!(ir.name(op), tf_device::Launch | tf_device::Cluster | tf_executor::Island | tf_executor::Graph)
 }
 
 fn yielded(ir: &Ir, block: BlockId, index: usize) -> Option<ValueId> {
     ir.operands(ir.last_op(block)?).get(index).copied()
-}
-
-/// The position of the operand that becomes a callee's first argument.
-fn first_argument(call: OpName) -> usize {
-    usize::from(call == tf::RemoteCall)
 }
 
 /// Traces values back through the ops that only pass them on, remembering each path.

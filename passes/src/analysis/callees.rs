@@ -1,6 +1,6 @@
 //! What a caller may know about a function without seeing its body.
 
-use gantry_ir::{Access, mlrt};
+use gantry_ir::Access;
 use petgraph::graphmap::DiGraphMap;
 use smallvec::SmallVec;
 
@@ -8,6 +8,7 @@ use super::aliases::{Origins, ResourceId};
 use super::effects::touches::{self, Touches};
 use super::purity;
 use crate::prelude::*;
+use crate::support::control_flow::function_attrs;
 
 /// The attributes that carry a summary on the declaration that stands for a function in a shard.
 const PURE: &str = "gantry.pure";
@@ -176,14 +177,9 @@ pub fn functions_run_by(ir: &Ir, op: OpId) -> SmallVec<[Option<OpId>; 2]> {
     let listed = |list: &[Attr]| {
         list.iter().map(|&reference| ir.resolve(op, reference).filter(|&found| ir.name(found) == func::Func)).collect()
     };
-    let names: &[&str] = match ir.name(op) {
-        tf::Case => return listed(ir.array_attr(op, "branches").unwrap_or_default()),
-        tf::XlaCallModule => return listed(purity::host_callbacks(ir, op)),
-        tf::If => &["then_branch", "else_branch"],
-        tf::While => &["body", "cond"],
-        func::Call | mlrt::Async => &["callee"],
-        tf_device::ClusterFunc | tf_device::LaunchFunc => &["func"],
-        _ => &["f"],
-    };
-    names.iter().map(|name| ir.callee(op, name)).collect()
+    match ir.name(op) {
+        tf::Case => listed(ir.array_attr(op, "branches").unwrap_or_default()),
+        tf::XlaCallModule => listed(purity::host_callbacks(ir, op)),
+        name => function_attrs(name).iter().map(|name| ir.callee(op, name)).collect(),
+    }
 }

@@ -2,15 +2,13 @@
 
 use crate::prelude::*;
 use crate::support::device_name::DeviceName;
+use crate::support::xla::DEVICE_TYPES;
 
 register!(Pass::function(
     "tf-canonicalize-compile-and-replicate-attributes",
     "Turns `_tpu_replicate` and `_XlaMustCompile` into `_replication_info` and `_xla_compile_device_type`",
     run
 ));
-
-/// What `_xla_compile_device_type` may be. Empty means wherever the op is placed.
-pub(super) const DEVICE_TYPES: [&str; 4] = ["CPU", "GPU", "TPU", ""];
 
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let (replicate, must_compile, tpu) =

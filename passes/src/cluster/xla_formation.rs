@@ -2,6 +2,7 @@
 
 use super::outlining::FUNCTION_NAME;
 use crate::prelude::*;
+use crate::support::families::{is_entry_function, leads_to_calls};
 use crate::support::wrap::wrap;
 
 register!(Pass::module(
@@ -11,13 +12,11 @@ register!(Pass::module(
 ));
 
 fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
-    let is_entry = |&function: &OpId| {
-        ir.has_attr(function, "tf.entry_function") || ir.has_attr(function, "tf_saved_model.initializer_type")
-    };
-    let mut pending: Vec<OpId> = ir.find_all(module, func::Func).into_iter().filter(is_entry).collect();
+    let is_entry = |&op: &OpId| is_entry_function(ir, op);
+    let mut pending: Vec<OpId> = ir.post_order(module).filter(is_entry).collect();
     let mut seen: HashSet<OpId> = pending.iter().copied().collect();
     while let Some(function) = pending.pop() {
-        for op in ir.post_order(function).filter(|&op| leads_on(ir.name(op))).collect::<Vec<_>>() {
+        for op in ir.post_order(function).filter(|&op| leads_to_calls(ir.name(op))).collect::<Vec<_>>() {
             if matches!(ir.name(op), tf::PartitionedCall | tf::StatefulPartitionedCall) {
                 let callee = ir.callee(op, "f").ok_or_else(|| ir.error(op, "calls no function of this module"))?;
                 if ir.has_attr(op, names::COMPILE_DEVICE_TYPE) {
@@ -32,12 +31,6 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         }
     }
     Ok(())
-}
-
-/// Whether TensorFlow looks for calls in the functions that such an op names.
-fn leads_on(name: OpName) -> bool {
-    (name.has(Trait::Call) && name != tf::RemoteCall)
-        || matches!(name, tf::If | tf::While | tf::BatchFunction | func::Constant)
 }
 
 fn wrap_call(ir: &mut Ir, call: OpId, callee: OpId) {

@@ -7,7 +7,7 @@ use super::node_names::NodeNames;
 use super::single_call::{self, Bodies};
 use crate::prelude::*;
 use crate::support::build::defined_by;
-use crate::support::control_flow::ControlFlow;
+use crate::support::control_flow::{ControlFlow, function_attrs};
 use crate::support::outline::{outline, remap_operands};
 use crate::support::wrap::live_ins;
 
@@ -61,7 +61,7 @@ impl Outliner {
             }
             Bodies { functions, captures }
         });
-        make_functional(ir, op, tf::If, &["then_branch", "else_branch"], &bodies);
+        make_functional(ir, op, tf::If, function_attrs(tf::If), &bodies);
 
         if let Some(to_bool) = defined_by(ir, ir.operand(op, 0), tf::ToBool) {
             ir.set_operand(op, 0, ir.operand(to_bool, 0));
@@ -99,7 +99,7 @@ impl Outliner {
             let body = self.outline(ir, op, 1, &captures, &format!("{node}_body"));
             Bodies { functions: vec![ir.reference_to(condition), ir.reference_to(body)], captures }
         });
-        make_functional(ir, op, tf::While, &["cond", "body"], &bodies);
+        make_functional(ir, op, tf::While, function_attrs(tf::While), &bodies);
         Ok(())
     }
 
@@ -145,10 +145,10 @@ fn captures(ir: &mut Ir, op: OpId) -> Vec<ValueId> {
     captures.into_iter().collect()
 }
 
-fn make_functional(ir: &mut Ir, op: OpId, form: OpName, function_attrs: &[&str], bodies: &Bodies) {
+fn make_functional(ir: &mut Ir, op: OpId, form: OpName, attrs: &[&str], bodies: &Bodies) {
     ir.remove_regions(op);
     change_form(ir, op, form);
-    for (attr, &function) in function_attrs.iter().zip(&bodies.functions) {
+    for (attr, &function) in attrs.iter().zip(&bodies.functions) {
         ir.set_attr(op, attr, function);
     }
     for &capture in &bodies.captures {

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::build;
+use crate::support::families::is_embedding_enqueue;
 
 const LAYER: &str = "_tpu_embedding_layer";
 
@@ -15,9 +16,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let [mut enqueues, mut receives, mut sends] = <[IndexMap<Attr, OpId>; 3]>::default();
     for op in ir.post_order(function) {
         let by_layer = match ir.name(op) {
-            tf::EnqueueTPUEmbeddingArbitraryTensorBatch
-            | tf::EnqueueTPUEmbeddingRaggedTensorBatch
-            | tf::EnqueueTPUEmbeddingSparseTensorBatch => &mut enqueues,
+            name if is_embedding_enqueue(name) => &mut enqueues,
             tf::RecvTPUEmbeddingActivations => &mut receives,
             tf::SendTPUEmbeddingGradients => &mut sends,
             _ => continue,

@@ -4,7 +4,7 @@
 use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::replicate::Replicate;
-use crate::support::wrap::{launch, live_ins, live_outs, wrap};
+use crate::support::wrap::{launch, live_ins, live_outs, require_matching_results, wrap};
 
 register!(Pass::function(
     "tf-embedding-program-key",
@@ -85,9 +85,7 @@ fn order_after_compile(ir: &mut Ir, compiles: &[OpId], op: OpId) -> Result<bool>
 /// Moves `op`, and all in its launch that depends on it, to a launch of their own after `compile`.
 fn split_launch(ir: &mut Ir, original: OpId, op: OpId, compile: OpId) -> Result {
     let (body, block) = (ir.body(original), ir.block_of(original));
-    if ir.yielded(body).len() != ir.results(original).len() {
-        return Err(ir.error(original, "must return one value for each of its results"));
-    }
+    require_matching_results(ir, original)?;
     let mut dependents = HashSet::from_iter([op]);
     let (late, early): (Vec<OpId>, Vec<OpId>) = ir.ops_without_terminator(body).partition(|&candidate| {
         let is_late = dependents.contains(&candidate);

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::devices;
+use crate::support::families::is_embedding_enqueue;
 
 register!(
     Pass::function(
@@ -15,17 +16,8 @@ register!(
 pub(super) const REPLICA_ID: &str = "_xla_replica_id";
 const ORDINAL: &str = "device_ordinal";
 
-pub(super) fn enqueues_for_replica(name: OpName) -> bool {
-    matches!(
-        name,
-        tf::EnqueueTPUEmbeddingSparseTensorBatch
-            | tf::EnqueueTPUEmbeddingRaggedTensorBatch
-            | tf::EnqueueTPUEmbeddingArbitraryTensorBatch
-    )
-}
-
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
-    let ops = ir.post_order(function).filter(|&op| enqueues_for_replica(ir.name(op)) && ir.has_attr(op, ORDINAL));
+    let ops = ir.post_order(function).filter(|&op| is_embedding_enqueue(ir.name(op)) && ir.has_attr(op, ORDINAL));
     let enqueues: Vec<(OpId, i64)> = ops.filter_map(|op| Some((op, ir.int_attr(op, REPLICA_ID)?))).collect();
     if enqueues.is_empty() {
         return Ok(());

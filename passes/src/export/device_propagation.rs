@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::device_name::DeviceName;
+use crate::support::devices::stated_device;
 use crate::support::islands;
 
 register!(Pass::function(
@@ -30,18 +31,13 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let mut results = ir.port_attrs(function, Side::Results);
     for (attrs, value) in results.iter_mut().zip(ir.yielded(ir.body(graph))) {
         if let Some(&device) =
-            placer.on_tpu.get(value).filter(|_| named(ir, attrs.get(ir, names::ARG_DEVICE)).is_none())
+            placer.on_tpu.get(value).filter(|_| stated_device(ir, attrs.get(ir, names::ARG_DEVICE)).is_none())
         {
             attrs.set(ir, names::ARG_DEVICE, device);
         }
     }
     ir.set_port_attrs(function, Side::Results, results);
     Ok(())
-}
-
-/// The device, unless it is left open.
-fn named(ir: &Ir, device: Option<Attr>) -> Option<Attr> {
-    device.filter(|&device| ir.as_bytes(device).is_some_and(|name| !name.is_empty()))
 }
 
 struct Placer {
@@ -70,7 +66,7 @@ impl Placer {
                 None => return false,
             },
         };
-        if let Some(device) = named(ir, ir.attrs(op).find(self.key)) {
+        if let Some(device) = stated_device(ir, ir.attrs(op).find(self.key)) {
             if self.is_tpu(ir, device) {
                 self.record(ir, node, device);
             }

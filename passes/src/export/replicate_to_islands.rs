@@ -1,11 +1,12 @@
 //! Replaces each `tf_device.replicate` with a copy of its body for each replica, on that replica's devices.
 
 use super::branches::{self, Branches};
-use super::device_ordinal::{REPLICA_ID, enqueues_for_replica};
+use super::device_ordinal::REPLICA_ID;
 use crate::prelude::*;
 use crate::support::build::int_constant;
 use crate::support::device_name::DeviceName;
 use crate::support::devices::core_alias;
+use crate::support::families::is_embedding_enqueue;
 use crate::support::islands;
 use crate::support::replicate::Replicate;
 
@@ -37,7 +38,7 @@ fn run(ir: &mut Ir, function: OpId, cx: &mut PassContext) -> Result {
                 mapping.insert(arg, replicate.input(ir, index, replica));
             }
             let island = branches.add(ir, |ir, region| ir.clone_region(ir.regions(op)[0], region, &mut mapping));
-            specialise(ir, island, op, replica)?;
+            specialise(ir, island, replicate, replica)?;
             replicas.push(island);
         }
         let each_replica = |index| replicas.iter().map(move |&island| (island, index));
@@ -49,10 +50,10 @@ fn run(ir: &mut Ir, function: OpId, cx: &mut PassContext) -> Result {
 }
 
 /// Fills in what differs by replica.
-fn specialise(ir: &mut Ir, island: OpId, replicate: OpId, replica: usize) -> Result {
+fn specialise(ir: &mut Ir, island: OpId, replicate: Replicate, replica: usize) -> Result {
     for op in ir.post_order(island).collect::<Vec<_>>() {
         match ir.name(op) {
-            name if enqueues_for_replica(name) => ir.set_attr(op, REPLICA_ID, ir.int(replica as i64, Type::I64)),
+            name if is_embedding_enqueue(name) => ir.set_attr(op, REPLICA_ID, ir.int(replica as i64, Type::I64)),
             tf::_TPUDeviceOrdinalPlaceholder => {
                 let ordinal = device_ordinal(ir, op, replicate, replica)?;
                 let constant = int_constant(ir, Point::Before(op), ir.loc(op), &[], Type::I64, &[ordinal.into()]);
@@ -68,13 +69,12 @@ fn specialise(ir: &mut Ir, island: OpId, replicate: OpId, replica: usize) -> Res
     Ok(())
 }
 
-fn device_behind(ir: &Ir, replicate: OpId, alias: Attr, replica: usize) -> Option<Attr> {
-    let by_replica = ir.as_dict(ir.attr(replicate, "devices")?)?.get(ir, ir.as_str(alias)?)?;
-    ir.as_array(by_replica)?.get(replica).copied()
+fn device_behind(ir: &Ir, replicate: Replicate, alias: Attr, replica: usize) -> Option<Attr> {
+    replicate.devices(ir, alias)?.get(replica).copied()
 }
 
 /// The number that the placeholder's core has on its host.
-fn device_ordinal(ir: &Ir, placeholder: OpId, replicate: OpId, replica: usize) -> Result<u32> {
+fn device_ordinal(ir: &Ir, placeholder: OpId, replicate: Replicate, replica: usize) -> Result<u32> {
     let alias = core_alias(ir, ir.int_attr(placeholder, "logical_core").unwrap_or(0) as usize);
     let Some(device) = device_behind(ir, replicate, alias, replica).and_then(|device| ir.as_str(device)) else {
         let alias = ir.as_str(alias).unwrap_or_default();

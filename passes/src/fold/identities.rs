@@ -5,7 +5,7 @@ use gantry_ir::{AttrData, DYNAMIC};
 use super::strided::Slicing;
 use super::{Cell, Folded, Known, Tensor, broadcast_shapes, constant_for};
 use crate::prelude::*;
-use crate::support::build::{constant_value, defined_by};
+use crate::support::build::{constant_ints, defined_by};
 
 /// An op with one result.
 pub(super) struct Site<'a> {
@@ -190,7 +190,7 @@ fn sliced_shape<'a>(site: &Site<'a>, slice: OpId) -> Option<(&'a [i64], Slicing)
     let (ir, &[shape, begin, end, strides]) = (site.ir, site.ir.operands(slice)) else { return None };
     let shape = ir.shape(ir.ty(ir.operand(defined_by(ir, shape, tf::Shape)?, 0)))?;
     // Shape inference matches TensorFlow's only if bounds that are merely computed from constants do not count.
-    let literal = |value| ir.as_ints(constant_value(ir, value)?);
+    let literal = |value| constant_ints(ir, value);
     let (begin, end, strides) = (literal(begin)?, literal(end)?, literal(strides)?);
     let slicing = Slicing::of(ir, slice, &[shape.len() as i64], &begin, &end, &strides)?;
     (begin.len() == 1 && ir.int_attr(slice, "new_axis_mask").unwrap_or(0) == 0).then_some((shape, slicing))

@@ -3,6 +3,7 @@
 use gantry_ir::Resource;
 
 use crate::prelude::*;
+use crate::support::feeders::producers;
 use crate::support::islands::sink_of;
 
 register!(
@@ -55,9 +56,8 @@ fn unreachable_nodes(ir: &Ir, body: BlockId, preserved: &[OpName]) -> Vec<OpId> 
     let mut pending: Vec<OpId> = ir.ops(body).filter(|&node| is_root(ir, node, preserved)).collect();
     let mut needed: HashSet<OpId> = pending.iter().copied().collect();
     while let Some(node) = pending.pop() {
-        let producers = ir.pre_order(node).flat_map(|op| ir.operands(op)).filter_map(|&value| ir.defining_op(value));
         let sink = sink_of(ir, node);
-        pending.extend(producers.chain(sink).filter(|&op| ir.block_of(op) == body && needed.insert(op)));
+        pending.extend(producers(ir, node).chain(sink).filter(|&op| ir.block_of(op) == body && needed.insert(op)));
     }
     ir.ops(body).rev().filter(|node| !needed.contains(node)).collect()
 }

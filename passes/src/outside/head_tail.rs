@@ -1,12 +1,13 @@
 //! Moves the host ops that need nothing from the device into a launch before the cluster, and those that the device
 //! needs nothing from into a launch after it. Neither kind then needs a transfer.
 
-use super::{MAP_MARK, require_matching_results};
+use super::MAP_MARK;
 use crate::analysis::{callees::Callees, effects::SideEffects};
 use crate::prelude::*;
 use crate::support::devices::Devices;
+use crate::support::families::is_embedding_enqueue;
 use crate::support::feeders::{feeders, source_op};
-use crate::support::wrap::{launch, live_outs, wrap};
+use crate::support::wrap::{launch, live_outs, require_matching_results, wrap};
 use crate::support::xla::is_outside_compiled;
 
 register!(Pass::module(
@@ -75,14 +76,8 @@ fn find_tail(ir: &Ir, cluster: OpId, host_ops: &[OpId], effects: &SideEffects) -
 fn keeps_order(ir: &Ir, op: OpId, mut neighbours: impl Iterator<Item = OpId>, moves: impl Fn(OpId) -> bool) -> bool {
     // Embedding ops synchronise through their own queues.
     let is_embedding = |op| {
-        matches!(
-            ir.name(op),
-            tf::EnqueueTPUEmbeddingRaggedTensorBatch
-                | tf::EnqueueTPUEmbeddingSparseTensorBatch
-                | tf::EnqueueTPUEmbeddingArbitraryTensorBatch
-                | tf::RecvTPUEmbeddingActivations
-                | tf::SendTPUEmbeddingGradients
-        )
+        is_embedding_enqueue(ir.name(op))
+            || matches!(ir.name(op), tf::RecvTPUEmbeddingActivations | tf::SendTPUEmbeddingGradients)
     };
     is_embedding(op) || neighbours.all(|other| is_embedding(other) || moves(other))
 }

@@ -1,15 +1,16 @@
 //! Turns each `tf` op's `device` attribute into an enclosing launch.
 
 use crate::prelude::*;
+use crate::support::devices::stated_device;
 use crate::support::wrap::wrap_in_launch;
 
 register!(Pass::function("tf-device-attribute-to-launch", "Wraps each placed `tf` op in a launch on its device", run));
 
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let placed = |op| {
-        let device = ir.attr(op, names::DEVICE).filter(|&device| device != Attr::EMPTY_STRING)?;
+        let device = stated_device(ir, ir.attr(op, names::DEVICE))?;
         let movable = ir.dialect(op) == Dialect::Tf && !ir.has_trait(op, Trait::Terminator);
-        (movable && ir.as_bytes(device).is_some()).then_some((op, device))
+        movable.then_some((op, device))
     };
     for (op, device) in ir.post_order(function).filter_map(placed).collect::<Vec<_>>() {
         ir.remove_attr(op, names::DEVICE);

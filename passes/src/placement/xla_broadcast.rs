@@ -17,7 +17,7 @@ register!(
 
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     for cluster in ir.find_all(function, tf_device::Cluster) {
-        let replicate = ir.enclosing(cluster, tf_device::Replicate).and_then(|op| Replicate::of(ir, op));
+        let replicate = Replicate::around(ir, cluster);
         // `tf-tpu-rewrite` cannot feed broadcasts to a cluster that runs beside host ops.
         let Some(replicate) = replicate.filter(|_| ir.enclosing(cluster, tf_device::ParallelExecute).is_none()) else {
             continue;

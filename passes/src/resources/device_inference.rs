@@ -4,6 +4,7 @@ use crate::analysis::aliases::{Aliases, ResourceId};
 use crate::analysis::callees::Callees;
 use crate::prelude::*;
 use crate::support::control_flow::ControlFlow;
+use crate::support::devices::stated_device;
 
 register!(Pass::module(
     "tf-resource-device-inference",
@@ -50,7 +51,7 @@ impl Inference {
     fn place_arguments(&mut self, ir: &mut Ir, function: OpId) -> Result {
         let mut inferred = Vec::new();
         for (index, &arg) in ir.args(ir.body(function)).iter().enumerate() {
-            match named_device(ir, ir.port_attr(function, Side::Args, index, names::ARG_DEVICE)) {
+            match stated_device(ir, ir.port_attr(function, Side::Args, index, names::ARG_DEVICE)) {
                 Some(device) => _ = self.place(ir, function, arg, device, function)?,
                 None => inferred.extend(self.device(ir, function, arg).map(|device| (index, device))),
             }
@@ -64,7 +65,7 @@ impl Inference {
     }
 
     fn place_op(&mut self, ir: &mut Ir, function: OpId, op: OpId) -> Result {
-        let stated = || named_device(ir, ir.attr(op, names::DEVICE));
+        let stated = || stated_device(ir, ir.attr(op, names::DEVICE));
         match ir.name(op) {
             tf::VarHandleOp => {
                 if let Some(device) = stated() {
@@ -136,8 +137,4 @@ impl Inference {
         }
         Ok(devices.len() > known)
     }
-}
-
-fn named_device(ir: &Ir, attr: Option<Attr>) -> Option<Attr> {
-    attr.filter(|&attr| ir.as_bytes(attr).is_some_and(|name| !name.is_empty()))
 }

@@ -13,7 +13,7 @@ use crate::prelude::*;
 use crate::support::build::{constant, defined_by};
 use crate::support::devices::core_alias;
 use crate::support::replicate::Replicate;
-use crate::support::wrap::{self, launch};
+use crate::support::wrap::{self, is_defined_in, launch};
 
 register!(
     Pass::module("tf-tpu-variable-runtime-reformatting", "Keeps a loop's mirrored variables in XLA's own layout", run)
@@ -179,7 +179,7 @@ fn exclusive_capture(ir: &Ir, in_loop: OpId, replicate: OpId, input: ValueId) ->
         let Some(identity) = ir.only_use(handle).and(ir.defining_op(handle)) else { break };
         (handle, reader) = (source, identity);
     }
-    let captured = !ir.contains(in_loop, ir.block_owner(ir.defining_block(handle)));
+    let captured = !is_defined_in(ir, in_loop, handle);
     let elsewhere = |user| user != reader && user != replicate && user != in_loop && ir.contains(in_loop, user);
     (captured && !ir.users(handle).any(elsewhere)).then_some(handle)
 }

@@ -7,6 +7,7 @@ use super::driver::{Inference, Outcome};
 use super::types::{intersect, meet};
 use crate::prelude::*;
 use crate::support::build::defined_by;
+use crate::support::control_flow::callee_of;
 
 /// A callee below this many calls waits in the queue instead, so that the stack stays small.
 const MAX_CALL_DEPTH: usize = 4096;
@@ -85,11 +86,6 @@ fn find_users(ir: &Ir, function: OpId) -> HashMap<OpId, Vec<OpId>> {
         });
     }
     users
-}
-
-/// The function that a call names, with or without a body.
-fn callee_of(ir: &Ir, call: OpId) -> Option<OpId> {
-    ["f", "callee", "func"].into_iter().find_map(|name| ir.callee(call, name))
 }
 
 impl Inference<'_> {

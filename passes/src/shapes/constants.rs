@@ -10,7 +10,7 @@ use super::table::Table;
 use super::types::meet;
 use crate::fold::{self, Folded};
 use crate::prelude::*;
-use crate::support::build::constant_value;
+use crate::support::build::constant_ints;
 
 /// One element of an integer vector.
 type Element = (ValueId, usize);
@@ -58,7 +58,7 @@ impl Constants {
     fn origin(&self, ir: &Ir, (vector, index): Element) -> Origin {
         let Some(op) = ir.defining_op(vector) else { return Origin::Untraceable };
         let operands = ir.operands(op);
-        let literal = |value| ir.as_ints(constant_value(ir, value)?);
+        let literal = |value| constant_ints(ir, value);
         let length =
             |value| ir.static_shape(ir.ty(value)).filter(|shape| shape.len() == 1).map(|shape| shape[0] as usize);
         let origin = || match ir.name(op) {

@@ -251,8 +251,7 @@ impl<'a> Inference<'a> {
             return None;
         }
         self.edits += 1;
-        let cast = NewOp::new(tf::Cast, loc).operands(&[value]).results(&[ty]).attr("Truncate", Attr::FALSE);
-        Some(self.ir.create_value(at, cast))
+        Some(self.ir.create_value(at, build::new_cast(loc, value, ty)))
     }
 
     /// Records that something was learnt about `value`.

@@ -5,7 +5,7 @@ use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::{Kind, Sharding};
-use crate::support::variables::{self, only_assign};
+use crate::support::variables::{self, new_read, new_write, only_assign};
 use crate::support::wrap::unwrap;
 
 register!(
@@ -65,7 +65,7 @@ fn partition_write(ir: &mut Ir, cluster: OpId, assign: OpId, variable: OpId) -> 
     let values = partitioned_like(ir, variable, tf::TPUPartitionedOutputV2, ir.loc(cluster));
     let values = ir.create(at, values.operands(&[ir.operand(assign, 1)]).results(&types));
     for (core, part) in parts.into_iter().enumerate() {
-        let write = NewOp::new(tf::AssignVariableOp, ir.loc(assign)).operands(&[part, ir.result(values, core)]);
+        let write = new_write(part, ir.result(values, core), ir.loc(assign));
         ir.create(at, write.attr("validate_shape", Attr::FALSE));
     }
     ir.erase(assign);
@@ -80,7 +80,7 @@ fn partition_read(ir: &mut Ir, read: OpId, variable: OpId) -> Result {
     let at = Point::Before(if is_written_before(ir, variable, read) { read } else { variable });
     let (mut parts, mut reads) = (ir.operands(variable).to_vec(), HashMap::default());
     for part in &mut parts {
-        let new = NewOp::new(tf::ReadVariableOp, ir.loc(read)).operands(&[*part]).results(&[held_type(ir, *part)]);
+        let new = new_read(*part, held_type(ir, *part), ir.loc(read));
         *part = *reads.entry(*part).or_insert_with(|| ir.create_value(at, new));
     }
     let whole = partitioned_like(ir, variable, tf::TPUPartitionedInputV2, ir.loc(variable));

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 use crate::support::build::is_defined_before;
 use crate::support::cluster_func::program;
-use crate::support::variables::{only_assign, read_from};
+use crate::support::variables::{new_read, only_assign, read_from};
 
 register!(
     Pass::module("tf-tpu-resource-read-for-write", "Makes each cluster read the variables that it only writes", run)
@@ -21,7 +21,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         }
         let function = program(ir, cluster)?;
         for (variable, ty) in unread {
-            let read = NewOp::new(tf::ReadVariableOp, ir.value_loc(variable)).operands(&[variable]).results(&[ty]);
+            let read = new_read(variable, ty, ir.value_loc(variable));
             let value = ir.create_value(Point::Before(cluster), read);
             ir.push_operand(cluster, value);
             ir.push_arg(ir.body(function), ty, ir.loc(cluster));

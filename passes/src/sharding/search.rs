@@ -6,6 +6,7 @@ use gantry_ir::{DYNAMIC, Use};
 use smallvec::SmallVec;
 
 use crate::prelude::*;
+use crate::support::control_flow::callee_of;
 use crate::support::device_name::DeviceName;
 use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::Sharding;
@@ -150,7 +151,7 @@ fn callee_body(ir: &Ir, op: OpId) -> Option<BlockId> {
     if !ir.has_trait(op, Trait::Call) {
         return None;
     }
-    ir.child_blocks(["f", "callee", "func"].into_iter().find_map(|name| ir.callee(op, name))?).next()
+    ir.child_blocks(callee_of(ir, op)?).next()
 }
 
 fn annotated_sharding(ir: &Ir, cluster: OpId, annotation: OpId) -> Result<Option<Attr>> {

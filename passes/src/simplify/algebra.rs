@@ -5,7 +5,7 @@ use gantry_ir::{DYNAMIC, FloatKind, TypeData};
 use super::rewriter::Rewriter;
 use crate::fold::broadcast_shapes;
 use crate::prelude::*;
-use crate::support::build::{constant_value, defined_by};
+use crate::support::build::{constant_ints, constant_value, defined_by};
 
 pub(super) fn simplify(rw: &mut Rewriter, op: OpId) -> Option<()> {
     let name = rw.ir.name(op);
@@ -225,7 +225,7 @@ fn skip_tiles(rw: &mut Rewriter, op: OpId) -> Option<()> {
     let operands = ir.operands(op);
     let skipping = |(index, &operand): (usize, &ValueId)| {
         let [input, multiples] = input_of(ir, operand, tf::Tile)?;
-        let (shape, multiples) = (ir.static_shape(ir.ty(input))?, ir.as_ints(constant_value(ir, multiples)?)?);
+        let (shape, multiples) = (ir.static_shape(ir.ty(input))?, constant_ints(ir, multiples)?);
         let repeats_ones =
             shape.len() == multiples.len() && shape.iter().zip(multiples).all(|(&size, times)| size == 1 || times == 1);
         let mut operands = operands.to_vec();

@@ -4,6 +4,7 @@ use gantry_ir::SymbolNamer;
 use petgraph::graphmap::DiGraphMap;
 
 use crate::prelude::*;
+use crate::support::symbols::{copy_function, function_references};
 
 register!(Pass::module("tf-guarantee-all-funcs-one-use", "Copies functions until each has at most one user", run));
 
@@ -16,7 +17,7 @@ type Users = HashMap<OpId, Vec<OpId>>;
 fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
     let body = ir.body(module);
     let mut users = Users::default();
-    for (function, user) in ir.ops(body).flat_map(|op| references(ir, op)) {
+    for (function, user) in ir.ops(body).flat_map(|op| function_references(ir, module, op)) {
         users.entry(function).or_default().push(user);
     }
     check_growth(ir, module, &users)?;
@@ -29,13 +30,11 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         for function in shared {
             let name = ir.ident(ir.function_name(function));
             for user in users.entry(function).or_default().split_off(1) {
-                let (copy, new_name) = (ir.clone_detached(function), namer.unique(ir, module, ir.text(name)));
-                ir.set_symbol_name(copy, new_name);
-                ir.set_private(copy);
-                ir.move_op(copy, Point::End(body));
+                let new_name = namer.unique(ir, module, ir.text(name));
+                let copy = copy_function(ir, function, new_name);
                 ir.map_references(user, |other| if other == name { new_name } else { other });
                 users.insert(copy, vec![user]);
-                new_references.extend(references(ir, copy));
+                new_references.extend(function_references(ir, module, copy));
             }
         }
         shared = new_references.iter().map(|&(function, _)| function).collect();
@@ -44,27 +43,6 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
         new_references.into_iter().for_each(|(function, user)| users.entry(function).or_default().push(user));
     }
     Ok(())
-}
-
-/// Each function that an op in `root` refers to, with that op. MLIR lists a block's ops, then their regions backwards.
-fn references(ir: &Ir, root: OpId) -> Vec<(OpId, OpId)> {
-    let (mut found, mut regions) = (Vec::new(), Vec::new());
-    let mut visit = |op: OpId, regions: &mut Vec<RegionId>| {
-        let mut named = smallvec::SmallVec::<[Ident; 2]>::new();
-        ir.for_each_reference(op, |name| named.push(name));
-        named.sort_unstable();
-        named.dedup();
-        let functions = named.into_iter().filter_map(|name| ir.lookup(ir.module(), name));
-        found.extend(functions.filter(|&symbol| ir.name(symbol) == func::Func).map(|function| (function, op)));
-        if ir.name(op) != builtin::Module {
-            regions.extend_from_slice(ir.regions(op));
-        }
-    };
-    visit(root, &mut regions);
-    while let Some(region) = regions.pop() {
-        ir.blocks(region).iter().flat_map(|&block| ir.ops(block)).for_each(|op| visit(op, &mut regions));
-    }
-    found
 }
 
 /// Refuses a module whose copying would never end, or end only when memory does.

@@ -25,6 +25,11 @@ pub fn constant_value(ir: &Ir, value: ValueId) -> Option<Attr> {
     ir.attr(ir.defining_op(value).filter(|&op| ir.has_trait(op, Trait::ConstantLike))?, "value")
 }
 
+/// The integers in the result of a `tf.Const` or `arith.constant`.
+pub fn constant_ints(ir: &Ir, value: ValueId) -> Option<Vec<i64>> {
+    ir.as_ints(constant_value(ir, value)?)
+}
+
 /// The op that defines `value`, if it is called `name`.
 pub fn defined_by(ir: &Ir, value: ValueId, name: OpName) -> Option<OpId> {
     ir.defining_op(value).filter(|&op| ir.name(op) == name)
@@ -41,7 +46,11 @@ pub fn cast(ir: &mut Ir, at: Point, loc: Loc, value: ValueId, ty: Type) -> Value
     if ir.ty(value) == ty {
         return value;
     }
-    ir.create_value(at, NewOp::new(tf::Cast, loc).operands(&[value]).results(&[ty]).attr("Truncate", Attr::FALSE))
+    ir.create_value(at, new_cast(loc, value, ty))
+}
+
+pub fn new_cast(loc: Loc, value: ValueId, ty: Type) -> NewOp<'static> {
+    NewOp::new(tf::Cast, loc).operands(&[value]).results(&[ty]).attr("Truncate", Attr::FALSE)
 }
 
 /// A `tf.IfRegion` with the condition and branch names of `model`, no results, and two empty blocks.

@@ -42,7 +42,7 @@ impl ControlFlow {
 
     /// The position of the first of the [inputs](Self::inputs) among the operands.
     pub fn first_input(self, ir: &Ir) -> usize {
-        usize::from(self.kind == Kind::Branch || ir.name(self.op) == tf::RemoteCall)
+        if self.kind == Kind::Branch { 1 } else { first_argument(ir.name(self.op)) }
     }
 
     /// The operands that line up with each body's arguments.
@@ -116,13 +116,23 @@ impl ControlFlow {
     }
 }
 
-/// The attributes that name the functions of any functional op but `Case`.
-fn function_attrs(name: OpName) -> &'static [&'static str] {
+/// The attributes that name the functions of an outlined launch, or of any functional op but `Case`.
+pub fn function_attrs(name: OpName) -> &'static [&'static str] {
     match name {
         tf::If => &["then_branch", "else_branch"],
         tf::While => &["cond", "body"],
-        tf_device::ClusterFunc => &["func"],
+        tf_device::ClusterFunc | tf_device::LaunchFunc => &["func"],
         func::Call | gantry_ir::mlrt::Async => &["callee"],
         _ => &["f"],
     }
+}
+
+/// The function, with or without a body, that a call names.
+pub fn callee_of(ir: &Ir, call: OpId) -> Option<OpId> {
+    ir.callee(call, function_attrs(ir.name(call))[0])
+}
+
+/// The position of the operand that becomes a callee's first argument.
+pub fn first_argument(call: OpName) -> usize {
+    usize::from(call == tf::RemoteCall)
 }

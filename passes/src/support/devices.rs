@@ -151,6 +151,11 @@ impl Devices {
     }
 }
 
+/// `device`, unless it is left open or is not a string.
+pub fn stated_device(ir: &Ir, device: Option<Attr>) -> Option<Attr> {
+    device.filter(|&device| ir.as_bytes(device).is_some_and(|name| !name.is_empty()))
+}
+
 /// What stands for a logical core's TPU inside a replicate.
 pub fn core_alias(ir: &Ir, core: usize) -> Attr {
     ir.string(format!("TPU_REPLICATED_CORE_{core}"))

@@ -1,4 +1,4 @@
-//! Which ops of its own block an op depends on.
+//! Which ops an op depends on.
 
 use crate::prelude::*;
 
@@ -16,4 +16,9 @@ pub fn feeders(ir: &Ir, op: OpId) -> impl Iterator<Item = (ValueId, OpId)> + '_ 
     let block = ir.block_of(op);
     let operands = ir.post_order(op).flat_map(|nested| ir.operands(nested));
     operands.map(|&value| (value, source_op(ir, value))).filter(move |&(_, source)| ir.block_of(source) == block)
+}
+
+/// The op that defines each operand of `op`, or of an op in it, wherever that is.
+pub fn producers(ir: &Ir, op: OpId) -> impl Iterator<Item = OpId> {
+    ir.pre_order(op).flat_map(|nested| ir.operands(nested)).filter_map(|&value| ir.defining_op(value))
 }

@@ -6,6 +6,14 @@ use crate::prelude::*;
 /// The `shared_name` with which a handle asks for a resource of its own.
 pub const ANONYMOUS_NAME: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
+pub fn new_read(variable: ValueId, ty: Type, loc: Loc) -> NewOp<'static> {
+    NewOp::new(tf::ReadVariableOp, loc).operands(&[variable]).results(&[ty])
+}
+
+pub fn new_write(variable: ValueId, value: ValueId, loc: Loc) -> NewOp<'static> {
+    NewOp::new(tf::AssignVariableOp, loc).operands(&[variable, value])
+}
+
 /// The variable that `value` is a `tf.ReadVariableOp` of.
 pub fn read_from(ir: &Ir, value: ValueId) -> Option<ValueId> {
     defined_by(ir, value, tf::ReadVariableOp).map(|read| ir.operand(read, 0))

@@ -54,6 +54,15 @@ pub fn move_body(ir: &mut Ir, block: BlockId, to: Point) {
     }
 }
 
+/// Refuses a launch or cluster whose body does not return one value for each of its results.
+pub fn require_matching_results(ir: &Ir, op: OpId) -> Result {
+    let (results, returned) = (ir.results(op).len(), ir.yielded(ir.body(op)).len());
+    if results == returned {
+        return Ok(());
+    }
+    Err(ir.error(op, format!("has {results} results, but its body returns {returned} values")))
+}
+
 /// Replaces `op` with the contents of `block`, one of its own, and its results with what that block yields.
 pub fn unwrap(ir: &mut Ir, op: OpId, block: BlockId) -> Result {
     if ir.results(op).iter().skip(ir.yielded(block).len()).any(|&result| ir.is_used(result)) {

@@ -2,6 +2,22 @@
 
 use crate::prelude::*;
 
+/// What `_xla_compile_device_type` may be. Empty means wherever the op is placed.
+pub const DEVICE_TYPES: [&str; 4] = ["CPU", "GPU", "TPU", ""];
+
+/// Checks an op's `_replication_info` and `_xla_compile_device_type`, each given if it is a string.
+pub fn check_replication_marks(ir: &Ir, op: OpId, name: Option<Attr>, kind: Option<Attr>) -> Result {
+    match (name, kind.map(|kind| ir.as_str(kind))) {
+        (None, None) => Ok(()),
+        (None, _) | (_, None) => {
+            Err(ir.error(op, "needs both `_replication_info` and `_xla_compile_device_type`, or neither"))
+        }
+        (Some(Attr::EMPTY_STRING), _) => Err(ir.error(op, "has an empty `_replication_info`")),
+        (_, Some(Some(kind))) if DEVICE_TYPES.contains(&kind) => Ok(()),
+        _ => Err(ir.error(op, "has an `_xla_compile_device_type` other than CPU, GPU or TPU")),
+    }
+}
+
 /// Whether the op is marked to run on the host.
 pub fn is_outside_compiled(ir: &Ir, op: OpId) -> bool {
     ir.string_attr(op, names::OUTSIDE_COMPILATION).is_some()

@@ -3,6 +3,7 @@
 use gantry_ir::AttrData;
 
 use crate::prelude::*;
+use crate::support::families::{is_entry_function, leads_to_calls};
 
 register!(Pass::module(
     "tf-xla-validate-inputs",
@@ -11,7 +12,7 @@ register!(Pass::module(
 ));
 
 fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
-    let entries: Vec<OpId> = ir.ops(ir.body(module)).filter(|&op| is_entry(ir, op)).collect();
+    let entries: Vec<OpId> = ir.ops(ir.body(module)).filter(|&op| is_entry_function(ir, op)).collect();
     let mut seen = HashSet::default();
     for &entry in &entries {
         if let Some((call, callee)) = find_call_of_entry(ir, entry, &mut seen) {
@@ -29,11 +30,6 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
     }
 }
 
-fn is_entry(ir: &Ir, op: OpId) -> bool {
-    ir.name(op) == func::Func
-        && (ir.has_attr(op, "tf.entry_function") || ir.has_attr(op, "tf_saved_model.initializer_type"))
-}
-
 /// `seen` holds the functions that are known to lead to no such call.
 fn find_call_of_entry(ir: &Ir, entry: OpId, seen: &mut HashSet<OpId>) -> Option<(OpId, OpId)> {
     let mut pending = vec![entry];
@@ -42,7 +38,7 @@ fn find_call_of_entry(ir: &Ir, entry: OpId, seen: &mut HashSet<OpId>) -> Option<
             let attrs = ir.attrs(call).iter().map(|entry| entry.value);
             let references = attrs.filter(|&attr| matches!(ir.attr_data(attr), AttrData::Symbol { .. }));
             for callee in references.filter_map(|reference| ir.resolve(call, reference)) {
-                if is_entry(ir, callee) {
+                if is_entry_function(ir, callee) {
                     return Some((call, callee));
                 }
                 if seen.insert(callee) {
@@ -56,6 +52,5 @@ fn find_call_of_entry(ir: &Ir, entry: OpId, seen: &mut HashSet<OpId>) -> Option<
 
 /// The ops whose callees the bridge follows.
 fn is_call(name: OpName) -> bool {
-    (name.has(Trait::Call) && name != tf::RemoteCall)
-        || matches!(name, tf::If | tf::While | tf::BatchFunction | tf::XlaCallModule | func::Constant)
+    leads_to_calls(name) || name == tf::XlaCallModule
 }

@@ -3,7 +3,7 @@
 use gantry_ir::{Access, NamedAttr, Resource};
 use smallvec::SmallVec;
 
-use crate::analysis::aliases::{Aliases, ResourceId, handles};
+use crate::analysis::aliases::{Aliases, ResourceId, handles, is_wrapper};
 use crate::analysis::callees::{Callees, functions_run_by};
 use crate::analysis::purity::{self, DeclaredEffect};
 use crate::prelude::*;
@@ -98,9 +98,7 @@ impl Touches {
 
 /// Whether the op does just what the ops in its regions do.
 pub fn is_transparent(ir: &Ir, op: OpId) -> bool {
-    let control_flow = matches!(ir.name(op), tf::IfRegion | tf::CaseRegion | tf::WhileRegion);
-    control_flow
-        || matches!(ir.name(op), tf_device::Launch | tf_device::Cluster | tf_executor::Island | tf_executor::Graph)
+    matches!(ir.name(op), tf::IfRegion | tf::CaseRegion | tf::WhileRegion) || is_wrapper(ir, op)
 }
 
 pub fn has_none(ir: &Ir, op: OpId, callees: &Callees) -> bool {

@@ -4,8 +4,8 @@ use petgraph::graph::DiGraph;
 use smallvec::SmallVec;
 
 use super::dependences::{Dependences, Inputs};
-use super::device_order::table_order;
 use crate::prelude::*;
+use crate::support::table_order::string_map_order;
 
 pub struct Group {
     pub device: Attr,
@@ -30,11 +30,11 @@ pub fn group(ir: &Ir, graph: &Dependences, devices: &[Option<Attr>]) -> Vec<Grou
         grouper.add(position, inputs, device, last_ops[&device]);
     }
     let Grouper { mut open, mut closed, .. } = grouper;
-    for device in table_order(ir, open.keys().copied()) {
+    for device in string_map_order(ir, open.keys().copied()) {
         closed.entry(device).or_default().push(std::mem::take(&mut open[&device].members));
     }
     let mut groups = Vec::new();
-    for device in table_order(ir, closed.keys().copied()) {
+    for device in string_map_order(ir, closed.keys().copied()) {
         groups.extend(closed[&device].drain(..).map(|members| Group { device, members }));
     }
     break_cycles(graph, groups)

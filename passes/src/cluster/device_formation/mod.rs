@@ -1,7 +1,6 @@
 //! Gathers the ops that are placed on one device into as few launches as their dependences allow.
 
 mod dependences;
-mod device_order;
 mod grouping;
 
 use self::dependences::Dependences;
@@ -9,6 +8,7 @@ use crate::analysis::callees::Callees;
 use crate::analysis::dependents::dependents_before;
 use crate::analysis::effects::SideEffects;
 use crate::prelude::*;
+use crate::support::devices::stated_device;
 use crate::support::wrap::{launch, live_outs, wrap};
 
 register!(
@@ -34,7 +34,7 @@ fn run(ir: &mut Ir, module: OpId, _: &mut PassContext) -> Result {
 }
 
 fn device_of(ir: &Ir, op: OpId, key: Ident) -> Option<Attr> {
-    let device = ir.attrs(op).find(key).filter(|&device| ir.as_bytes(device).is_some_and(|name| !name.is_empty()))?;
+    let device = stated_device(ir, ir.attrs(op).find(key))?;
     (ir.next_op(op).is_some() && !matches!(ir.name(op), tf_device::Launch | tf_device::LaunchFunc)).then_some(device)
 }
 

@@ -4,10 +4,10 @@ mod gather;
 mod replicate;
 
 use super::cleanup_attributes::Scrubber;
-use super::compile_attributes::DEVICE_TYPES;
 use crate::analysis::callees::Callees;
 use crate::analysis::effects::SideEffects;
 use crate::prelude::*;
+use crate::support::xla::check_replication_marks;
 
 register!(
     Pass::module("tf-tpu-cluster-formation", "Gathers the ops of each TPU computation into a replicated cluster", run)
@@ -115,15 +115,10 @@ fn group_members(ir: &Ir, block: BlockId) -> Result<IndexMap<Attr, Vec<OpId>>> {
     }
     let (mut groups, tpu) = (IndexMap::<Attr, Vec<OpId>>::default(), ir.string("TPU"));
     for op in ir.ops_without_terminator(block) {
-        match (string(op, name_key), string(op, kind_key)) {
-            (None, None) => {}
-            (None, _) | (_, None) => {
-                return Err(ir.error(op, "needs both `_replication_info` and `_xla_compile_device_type`, or neither"));
-            }
-            (Some(Attr::EMPTY_STRING), _) => return Err(ir.error(op, "has an empty `_replication_info`")),
-            (Some(name), Some(kind)) if kind == tpu => groups.entry(name).or_default().push(op),
-            (_, Some(kind)) if ir.as_str(kind).is_some_and(|kind| DEVICE_TYPES.contains(&kind)) => {}
-            _ => return Err(ir.error(op, "has an `_xla_compile_device_type` other than CPU, GPU or TPU")),
+        let (name, kind) = (string(op, name_key), string(op, kind_key));
+        check_replication_marks(ir, op, name, kind)?;
+        if let Some(name) = name.filter(|_| kind == Some(tpu)) {
+            groups.entry(name).or_default().push(op);
         }
     }
     Ok(groups)

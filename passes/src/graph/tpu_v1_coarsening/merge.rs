@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use crate::analysis::purity;
 use crate::prelude::*;
+use crate::support::feeders::producers;
 use crate::support::islands::{self, control};
 use crate::support::wrap::move_body;
 
@@ -86,10 +87,6 @@ fn add_ancestors(ir: &Ir, node: OpId, known: &mut HashSet<OpId>) -> Vec<OpId> {
         }
     }
     new
-}
-
-fn producers(ir: &Ir, node: OpId) -> impl Iterator<Item = OpId> {
-    ir.pre_order(node).flat_map(|op| ir.operands(op)).filter_map(|&value| ir.defining_op(value))
 }
 
 /// Always takes the earliest node that is ready. Leaves out those that wait for a cycle.

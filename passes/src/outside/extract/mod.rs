@@ -8,11 +8,11 @@ mod mirror;
 mod shards;
 
 use self::channel::{Channels, Endpoint};
-use super::{MAP_MARK, require_matching_results};
+use super::MAP_MARK;
 use crate::prelude::*;
 use crate::support::build::int_constant;
 use crate::support::devices::Devices;
-use crate::support::wrap::{is_defined_in, launch};
+use crate::support::wrap::{is_defined_in, launch, require_matching_results};
 use crate::support::xla::{is_outside_compiled, is_xla_type, runs_on_host};
 
 register!(

@@ -3,7 +3,7 @@
 use super::formula::{Formula, Rule};
 use crate::prelude::*;
 use crate::simplify::rewriter::Rewriter;
-use crate::support::build::constant_value;
+use crate::support::build::constant_ints;
 
 pub fn rule(name: OpName) -> Option<Rule> {
     Some(match name {
@@ -48,7 +48,7 @@ fn scatter(f: &Formula, name: OpName) -> Option<()> {
 fn skip_random_numbers(f: &Formula) -> Option<()> {
     const LARGEST_STATE: i64 = 3;
     let [var, algorithm, delta] = f.operands()?;
-    let size = match f.ask(|ir, _| ir.as_ints(constant_value(ir, algorithm.value)?))?[..] {
+    let size = match f.ask(|ir, _| constant_ints(ir, algorithm.value))?[..] {
         // Philox, which is also what a device that is left to choose counts for.
         [1 | 3] => LARGEST_STATE,
         // ThreeFry.

@@ -1,4 +1,4 @@
-//! Recognising, making and simplifying the reads and writes of variables.
+//! Recognising and simplifying the reads and writes of variables.
 
 use gantry_ir::Access;
 
@@ -18,14 +18,6 @@ pub fn is_write(ir: &Ir, op: OpId) -> bool {
 /// The value that a read gives or a write stores.
 pub fn accessed_value(ir: &Ir, access: OpId) -> ValueId {
     if is_write(ir, access) { ir.operand(access, 1) } else { ir.result(access, 0) }
-}
-
-pub fn read(variable: ValueId, ty: Type, loc: Loc) -> NewOp<'static> {
-    NewOp::new(tf::ReadVariableOp, loc).operands(&[variable]).results(&[ty])
-}
-
-pub fn write(variable: ValueId, value: ValueId, loc: Loc) -> NewOp<'static> {
-    NewOp::new(tf::AssignVariableOp, loc).operands(&[variable, value])
 }
 
 /// Whether `op` may change a resource among its operands.

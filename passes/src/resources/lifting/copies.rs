@@ -4,6 +4,7 @@ use gantry_ir::SymbolNamer;
 
 use crate::prelude::*;
 use crate::support::control_flow::ControlFlow;
+use crate::support::symbols::copy_function;
 
 /// A shared function is worked on for each of its users, which doubles at every level if each has two.
 const MAX_REPEATED_OPS: usize = 10_000_000;
@@ -51,10 +52,7 @@ impl Copies {
     pub fn copy(&mut self, ir: &mut Ir, function: OpId, suffix: &str) -> OpId {
         let wanted = format!("{}{suffix}", ir.function_name(function));
         let name = self.namers.entry(wanted.clone()).or_default().unique(ir, function, &wanted);
-        let copy = ir.clone_detached(function);
-        ir.set_symbol_name(copy, name);
-        ir.set_private(copy);
-        ir.move_op(copy, Point::End(ir.block_of(function)));
+        let copy = copy_function(ir, function, name);
         if let Some(references) = &mut self.references {
             count_references(ir, copy, references);
         }

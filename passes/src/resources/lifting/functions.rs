@@ -1,11 +1,12 @@
 //! Lifts accesses out of the functions of `If`, `Case`, `While` and partitioned calls. A resource argument becomes
 //! the variable's value, and a result carries its new value back.
 
-use super::access::{self, accessed_value, accessed_variable, is_write};
+use super::access::{accessed_value, accessed_variable, is_write};
 use super::copies::Copies;
-use super::table_order::table_order;
 use crate::prelude::*;
 use crate::support::control_flow::{ControlFlow, Kind};
+use crate::support::table_order::dense_map_order;
+use crate::support::variables::{new_read, new_write};
 
 /// How functions use a resource argument that they only read, write or return.
 #[derive(Clone, Copy, Default)]
@@ -30,13 +31,13 @@ impl Plan {
     fn new(ir: &Ir, bodies: &[BlockId]) -> Option<Plan> {
         let args = ir.args(bodies[0]);
         let mut uses: Vec<Option<ArgUse>> = args.iter().map(|&arg| arg_use(ir, arg)).collect();
-        let mut order = table_order((0..args.len()).filter(|&index| uses[index].is_some()));
+        let mut order = dense_map_order((0..args.len()).filter(|&index| uses[index].is_some()));
         for &body in &bodies[1..] {
             for &index in &order {
                 let pair = uses[index].zip(arg_use(ir, ir.args(body)[index]));
                 uses[index] = pair.map(|(known, new)| if known.written || new.ty.is_none() { known } else { new });
             }
-            order = table_order(order.into_iter().filter(|&index| uses[index].is_some()));
+            order = dense_map_order(order.into_iter().filter(|&index| uses[index].is_some()));
         }
         if order.is_empty() {
             return None;
@@ -96,12 +97,14 @@ impl Plan {
                 None => _ = ir.push_result(op, ty),
             }
         }
-        for operand in table_order(table_order(self.values.keys().copied()).into_iter().map(|index| first + index)) {
+        for operand in
+            dense_map_order(dense_map_order(self.values.keys().copied()).into_iter().map(|index| first + index))
+        {
             let (index, variable) = (operand - first, ir.operand(op, operand));
-            let value = ir.create_value(Point::Before(op), access::read(variable, self.values[&index], loc));
+            let value = ir.create_value(Point::Before(op), new_read(variable, self.values[&index], loc));
             ir.set_operand(op, operand, value);
             if let Some(&result) = outputs.get(&index) {
-                ir.create(ir.after(op), access::write(variable, ir.result(op, result), loc));
+                ir.create(ir.after(op), new_write(variable, ir.result(op, result), loc));
             }
         }
     }

@@ -7,7 +7,6 @@ mod cleanup;
 mod copies;
 mod functions;
 mod regions;
-mod table_order;
 
 use self::cleanup::Cleanup;
 use self::copies::Copies;

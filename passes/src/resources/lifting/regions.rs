@@ -1,7 +1,9 @@
 //! Lifts accesses out of the regions of a cluster, `IfRegion`, `CaseRegion` or `WhileRegion`.
 
-use super::access::{self, accessed_value, accessed_variable, is_write, may_write};
+use super::access::{accessed_value, accessed_variable, is_write, may_write};
 use crate::prelude::*;
+use crate::support::variables::{new_read, new_write};
+use crate::support::wrap::is_defined_in;
 
 /// How the regions use one resource from outside.
 #[derive(Default)]
@@ -16,7 +18,7 @@ struct Usage {
 }
 
 /// Reads each variable before `op`, and has `op` return the new value of each that is then written after it.
-/// Every region's block has been through [`access::forward_writes`], so its reads come before its one write.
+/// Every region's block has been through [`super::access::forward_writes`], so its reads come before its one write.
 pub fn lift(ir: &mut Ir, op: OpId) {
     let (at, after, loc) = (Point::Before(op), ir.after(op), ir.loc(op));
     let blocks: Vec<BlockId> = ir.child_blocks(op).collect();
@@ -36,7 +38,7 @@ pub fn lift(ir: &mut Ir, op: OpId) {
         sort_by_use(ir, variable, &mut usage.writes);
 
         let ty = value_type(ir, variable, usage.reads.first().into_iter().chain(&usage.writes).copied());
-        let read = access::read(variable, ty, loc).attrs(lifted_attrs(ir, usage.reads.first()));
+        let read = new_read(variable, ty, loc).attrs(lifted_attrs(ir, usage.reads.first()));
         let mut current = vec![needs_read.then(|| ir.create_value(at, read)); blocks.len()];
         if let Some(initial) = current[0].filter(|_| is_loop && is_written) {
             ir.push_operand(op, initial);
@@ -65,7 +67,7 @@ pub fn lift(ir: &mut Ir, op: OpId) {
             ir.push_operand(ir.terminator(block), value);
         }
         let result = ir.push_result(op, ir.ty(finals[0].1));
-        ir.create(after, access::write(variable, result, loc).attrs(attrs));
+        ir.create(after, new_write(variable, result, loc).attrs(attrs));
     }
 }
 
@@ -75,7 +77,7 @@ fn usages(ir: &Ir, owner: OpId, blocks: &[BlockId]) -> IndexMap<ValueId, Usage> 
     for &block in blocks {
         for op in ir.region_post_order(ir.region_of(block)) {
             for &operand in ir.operands(op) {
-                if !ir.is_resource(ir.ty(operand)) || ir.contains(owner, ir.block_owner(ir.defining_block(operand))) {
+                if !ir.is_resource(ir.ty(operand)) || is_defined_in(ir, owner, operand) {
                     continue;
                 }
                 let usage = usages.entry(operand).or_default();

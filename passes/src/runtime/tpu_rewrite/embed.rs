@@ -3,6 +3,7 @@
 use gantry_ir::{PrintOptions, SymbolNamer};
 
 use crate::prelude::*;
+use crate::support::symbols::function_references;
 
 pub fn module_text(ir: &Ir, entry: OpId, debug_info: bool) -> Result<Vec<u8>> {
     let source = ir.enclosing(entry, builtin::Module).unwrap_or(ir.module());
@@ -28,7 +29,9 @@ pub fn module_text(ir: &Ir, entry: OpId, debug_info: bool) -> Result<Vec<u8>> {
         if !copied.insert(function) {
             continue;
         }
-        let callees = callees(ir, function);
+        // Their order decides that of the functions, and so the program's fingerprint.
+        let callees: Vec<OpId> =
+            function_references(ir, function, function).into_iter().map(|(callee, _)| callee).collect();
         let copy = program.import(ir, function, Point::End(program.body(module)));
         program.set_symbol_name(copy, rename(ir.ident(ir.function_name(function))));
         if function == entry {
@@ -44,25 +47,4 @@ pub fn module_text(ir: &Ir, entry: OpId, debug_info: bool) -> Result<Vec<u8>> {
         pending.extend(callees);
     }
     Ok(program.print_to_vec(module, PrintOptions { debug_info, ..PrintOptions::default() }))
-}
-
-/// In the order of MLIR's symbol walk, which finishes a region before it enters the last one found in it.
-/// That order decides the order of the functions, and so the program's fingerprint.
-fn callees(ir: &Ir, function: OpId) -> Vec<OpId> {
-    let mut found = Vec::new();
-    let mut visit = |op| {
-        let mut names = IndexSet::default();
-        ir.for_each_reference(op, |name| _ = names.insert(name));
-        found
-            .extend(names.iter().filter_map(|&name| ir.lookup(function, name)).filter(|&op| ir.name(op) == func::Func));
-    };
-    visit(function);
-    let mut regions = ir.regions(function).to_vec();
-    while let Some(region) = regions.pop() {
-        for op in ir.blocks(region).iter().flat_map(|&block| ir.ops(block)) {
-            visit(op);
-            regions.extend(ir.regions(op));
-        }
-    }
-    found
 }

@@ -14,6 +14,7 @@ use crate::support::devices::{self, Assignment, Core, Devices};
 use crate::support::replicate::Replicate;
 use crate::support::sharding::Sharding;
 use crate::support::wrap::wrap_in_launch;
+use crate::support::xla::check_replication_marks;
 
 const METADATA_AS_TEXT: &str = "tpu-compile-metadata-debug";
 
@@ -60,7 +61,10 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
         }
     }
     for op in clusters {
-        let Some(name) = replication_name(ir, op)? else { continue };
+        let name = ir.string_attr(op, names::REPLICATION_INFO);
+        check_replication_marks(ir, op, name, ir.string_attr(op, names::COMPILE_DEVICE_TYPE))?;
+        // A cluster without a name is not for a TPU.
+        let Some(name) = name else { continue };
         let cluster = examine(ir, op, &devices)?;
         let compiled = compile::build(ir, &cluster, cx)?;
         connect_placeholders(ir, &cluster, compiled, statuses.get(&name).map_or(&[], Vec::as_slice))?;
@@ -74,21 +78,6 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
         ir.erase(op);
     }
     Ok(())
-}
-
-/// `None` for a cluster that is not for a TPU.
-fn replication_name(ir: &Ir, op: OpId) -> Result<Option<Attr>> {
-    match (ir.string_attr(op, names::REPLICATION_INFO), ir.str_attr(op, names::COMPILE_DEVICE_TYPE)) {
-        (None, None) => Ok(None),
-        (None, _) | (_, None) => {
-            Err(ir.error(op, "needs both `_replication_info` and `_xla_compile_device_type`, or neither"))
-        }
-        (Some(Attr::EMPTY_STRING), _) => Err(ir.error(op, "has an empty `_replication_info`")),
-        (name, Some("" | "CPU" | "GPU" | "TPU")) => Ok(name),
-        (_, Some(other)) => {
-            Err(ir.error(op, format!("has the `_xla_compile_device_type` `{other}`, not CPU, GPU or TPU")))
-        }
-    }
 }
 
 fn examine(ir: &Ir, op: OpId, devices: &Devices) -> Result<Cluster> {
@@ -165,7 +154,7 @@ fn connect_placeholders(ir: &mut Ir, cluster: &Cluster, compiled: OpId, statuses
             return Err(error.note(ir.loc(cluster.op), "this cluster is compiled here"));
         }
         // The identity keeps the placeholder's location, and so the node name by which a caller fetches it.
-        let device = ir.string_attr(placeholder, names::DEVICE).filter(|&device| device != Attr::EMPTY_STRING);
+        let device = devices::stated_device(ir, ir.attr(placeholder, names::DEVICE));
         let identity = NewOp::new(tf::Identity, ir.loc(placeholder)).operands(&[checked]).results(&[ir.ty(status)]);
         checked = ir.create_value(at, identity.attr(names::DEVICE, device.unwrap_or(compiler)));
         ir.replace_results(placeholder, &[status]);

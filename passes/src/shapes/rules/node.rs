@@ -8,7 +8,7 @@ use crate::fold::bit_width;
 use crate::prelude::*;
 use crate::shapes::constants::Constants;
 use crate::shapes::types::meet;
-use crate::support::build::constant_value;
+use crate::support::build::constant_ints;
 
 pub struct Node<'a> {
     pub ir: &'a Ir,
@@ -110,7 +110,7 @@ impl Node<'_> {
 
     /// The integers of an operand that a constant op gives directly. Some XLA ops look no further.
     pub fn literal(&self, index: usize) -> Option<Vec<i64>> {
-        self.ir.as_ints(constant_value(self.ir, self.operand(index)?)?)
+        constant_ints(self.ir, self.operand(index)?)
     }
 
     /// The size that a scalar operand gives.
