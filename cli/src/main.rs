@@ -4,7 +4,6 @@ mod background;
 mod backup;
 mod build;
 mod cache;
-mod cancel;
 mod client;
 mod config;
 mod daemon;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     num::NonZeroUsize,
     os::unix::fs::DirBuilderExt,
     path::{self, PathBuf},
@@ -84,7 +84,7 @@ fn install(target: Target, base: PathBuf, directory: PathBuf) -> Result<Exit> {
     eprintln!("installing {} into {}", packages.join(" "), directory.display());
     let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary=jaxlib,numpy,scipy"];
     succeed(Command::new(&python).args(pip).args(packages)).context("cannot install the toolchain")?;
-    println!("{}", python.display());
+    writeln!(io::stdout(), "{}", python.display())?;
     Ok(Exit::Done)
 }
 

@@ -5,11 +5,11 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
-    sync::Mutex,
 };
 
 use jiff::Timestamp;
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use parking_lot::Mutex;
 
 const ROTATE_AT_BYTES: u64 = 4 << 20;
 
@@ -31,7 +31,7 @@ struct RotatedLog {
 impl RotatedLog {
     /// Opens the file anew each time, because other processes write to it and rotate it too.
     fn append(&self, line: &str) -> io::Result<()> {
-        let path = self.path.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let path = self.path.lock();
         if fs::metadata(&*path).is_ok_and(|file| file.len() >= self.limit) {
             fs::rename(&*path, path.with_added_extension("1"))?;
         }

@@ -4,11 +4,7 @@ pub mod log;
 mod run;
 mod settings;
 
-use std::{
-    io::{self, Write},
-    thread,
-    time::Duration,
-};
+use std::{thread, time::Duration};
 
 use anyhow::Result;
 use gantry_schema::{DaemonStatus, StopRequest};
@@ -21,12 +17,14 @@ pub use self::{
 use crate::{
     client::{Client, NobodyListens, Start},
     exit::Exit,
+    report,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Say whether a daemon is running, and what it is doing
     Status {
+        /// Print JSON
         #[arg(long)]
         json: bool,
     },
@@ -69,35 +67,30 @@ fn status(json: bool) -> Result<Exit> {
     let client = Client::connect(Start::Never)?;
     let daemon = find(&client)?;
     let (socket, log) = (client.home().socket().display().to_string(), client.home().log().display().to_string());
-    let mut out = io::stdout().lock();
-    if json {
-        writeln!(out, "{}", serde_json::to_string(&Report { running: daemon.is_some(), socket, log, daemon })?)?;
-    } else if let Some(daemon) = daemon {
-        let sessions: Vec<_> = daemon.sessions.iter().map(|session| format!(" {}", session.short())).collect();
-        let expiry = daemon.idle_timeout_s.map(|seconds| jiff::SignedDuration::from_secs(seconds as i64));
-        writeln!(out, "daemon {} is {}", daemon.pid, if daemon.stopping { "stopping" } else { "running" })?;
-        writeln!(out, "  build     {}", daemon.build.unwrap_or_default())?;
-        writeln!(out, "  started   {:.0}", daemon.started)?;
-        writeln!(out, "  workers   {}", daemon.workers)?;
-        writeln!(
-            out,
-            "  sessions  {} so far, {} running{}",
-            daemon.sessions_started,
-            sessions.len(),
-            sessions.concat()
-        )?;
-        writeln!(out, "  expires   {}", expiry.map_or("never".into(), |time| format!("after {time:#} unused")))?;
-        writeln!(out, "  socket    {socket}\n  log       {log}")?;
-    } else {
-        writeln!(out, "no daemon is running")?;
-    }
-    Ok(Exit::Done)
+    report::print(json, &Report { running: daemon.is_some(), socket, log, daemon }, describe)
+}
+
+fn describe(out: &mut report::Report, Report { socket, log, daemon, .. }: &Report) {
+    let Some(daemon) = daemon else { return out.text(NobodyListens) };
+    let running: String = daemon.sessions.iter().map(|session| format!(" {}", session.short())).collect();
+    let expiry = daemon.idle_timeout_s.map(|seconds| jiff::SignedDuration::from_secs(seconds as i64));
+    out.text(format!("daemon {} is {}", daemon.pid, if daemon.stopping { "stopping" } else { "running" }));
+    let facts = [
+        ("build", daemon.build.clone().unwrap_or_default()),
+        ("started", format!("{:.0}", daemon.started)),
+        ("workers", daemon.workers.to_string()),
+        ("sessions", format!("{} so far, {} running{running}", daemon.sessions_started, daemon.sessions.len())),
+        ("expires", expiry.map_or("never".into(), |time| format!("after {time:#} unused"))),
+        ("socket", socket.clone()),
+        ("log", log.clone()),
+    ];
+    out.facts("  ", facts);
 }
 
 fn stop(now: bool) -> Result<Exit> {
     let client = Client::connect(Start::Never)?;
     if find(&client)?.is_none() {
-        eprintln!("no daemon is running");
+        eprintln!("{NobodyListens}");
         return Ok(Exit::Done);
     }
     let daemon: DaemonStatus = client.post("/v1/daemon/stop", &StopRequest { now })?;

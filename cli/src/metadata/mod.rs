@@ -23,7 +23,7 @@ pub fn collect(tags: BTreeMap<String, String>, record_env: &[String]) -> Request
     RequestMetadata {
         client: ClientInfo { name: env!("CARGO_PKG_NAME").into(), version: env!("CARGO_PKG_VERSION").into() },
         user: user(),
-        host: rustix::system::uname().nodename().to_string_lossy().into(),
+        host: host(),
         cwd: cwd.to_string_lossy().into(),
         command_line: redact::command_line(env::args_os().map(|argument| argument.to_string_lossy().into())),
         started: Timestamp::now(),
@@ -40,6 +40,10 @@ pub fn collect(tags: BTreeMap<String, String>, record_env: &[String]) -> Request
 pub fn user() -> String {
     let name = variable("USER").or_else(|| variable("LOGNAME")).or_else(|| whoami::username().ok());
     name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+pub fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 fn variable(name: &str) -> Option<String> {

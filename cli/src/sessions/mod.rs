@@ -8,7 +8,7 @@ use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::Context;
 use clap::Subcommand;
-use gantry_schema::{Digest, PruneRequest, Pruned, SessionPage, SessionQuery, SessionRecord, Verification};
+use gantry_schema::{Digest, PruneRequest, Pruned, SessionId, SessionPage, SessionQuery, SessionRecord, Verification};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
@@ -123,7 +123,11 @@ pub fn run(Args { command, json, server }: Args) -> anyhow::Result<Exit> {
         Command::Wait { named, options } => {
             build::wait::run(&client, record(&client, &named.session)?.session, &options, json)
         }
-        Command::Cancel { session } => crate::cancel::run(&client, &session),
+        Command::Cancel { session } => {
+            let cancelled: SessionId = client.post(&format!("/v1/sessions/{session}/cancel"), &())?;
+            eprintln!("cancelled session {cancelled}");
+            Ok(Exit::Done)
+        }
         Command::Prune { before, dry_run } => {
             let request = PruneRequest { before, user: metadata::user(), dry_run };
             let pruned: Pruned = client.post("/v1/audit/prune", &request)?;

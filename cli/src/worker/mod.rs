@@ -22,6 +22,7 @@ use crate::{
     daemon,
     exit::{Exit, Failure},
     home::Home,
+    metadata,
     nats::NatsArgs,
 };
 
@@ -79,8 +80,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let blobs = Blobs::open(home.root().join("blobs"), args.blob_cache_limit)?;
     daemon::log::install(home.root().join("worker.log"));
     let slots = args.slots.unwrap_or_else(|| thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
-    let name =
-        args.name.unwrap_or_else(|| format!("{}-{}", whoami::hostname().unwrap_or_default(), std::process::id()));
+    let name = args.name.unwrap_or_else(|| format!("{}-{}", metadata::host(), std::process::id()));
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

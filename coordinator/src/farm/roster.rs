@@ -46,8 +46,12 @@ impl fmt::Display for Class {
         match &self.toolchain {
             None => write!(f, "Gantry build {FINGERPRINT:.12}"),
             Some(Toolchain { tool, fingerprint: Fingerprint { software, flags, hardware } }) => {
-                let parts: Vec<_> = [software, flags, hardware].into_iter().filter(|part| !part.is_empty()).collect();
-                write!(f, "{tool} ({})", parts.into_iter().cloned().collect::<Vec<_>>().join(", "))
+                let parts: Vec<&str> = [software, flags, hardware]
+                    .into_iter()
+                    .filter(|part| !part.is_empty())
+                    .map(String::as_str)
+                    .collect();
+                write!(f, "{tool} ({})", parts.join(", "))
             }
         }
     }
