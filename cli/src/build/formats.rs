@@ -12,9 +12,16 @@ use super::inputs;
 
 const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 const GRAPH: &str = "saved_model.pb";
+const VARIABLES: &str = "variables";
 
 pub fn is_saved_model(path: &Path) -> bool {
     path.join(GRAPH).is_file()
+}
+
+/// Whether `path` lies directly in a SavedModel or among its variables.
+pub fn is_in_saved_model(path: &Path) -> bool {
+    let Some(directory) = path.parent() else { return false };
+    is_saved_model(directory) || directory.ends_with(VARIABLES) && directory.parent().is_some_and(is_saved_model)
 }
 
 fn by_extension(path: &Path) -> Option<InputFormat> {
@@ -44,10 +51,10 @@ pub fn read(path: &Path) -> io::Result<(Option<InputFormat>, Bytes)> {
 
 /// All that the importer reads, without times or owners, so that equal models are equal bytes.
 fn pack(directory: &Path) -> io::Result<Bytes> {
-    let variables = fs::read_dir(directory.join("variables")).into_iter().flatten();
-    let variables = variables.map(|entry| Ok(Path::new("variables").join(entry?.file_name())));
+    let variables = fs::read_dir(directory.join(VARIABLES)).into_iter().flatten();
+    let variables = variables.map(|entry| Ok(Path::new(VARIABLES).join(entry?.file_name())));
     let mut names = variables.collect::<io::Result<Vec<_>>>()?;
-    names.retain(|name| name.file_stem().is_some_and(|stem| stem == "variables"));
+    names.retain(|name| name.file_stem().is_some_and(|stem| stem == VARIABLES));
     names.push(GRAPH.into());
     names.sort();
     let mut archive = tar::Builder::new(Vec::new());

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher, event::RemoveKind};
 use tokio::{sync::mpsc, time::timeout};
 
-use super::inputs;
+use super::{formats, inputs};
 
 /// Editors save in several steps, and exporters write for a while.
 const QUIET_PERIOD: Duration = Duration::from_millis(50);
@@ -86,9 +86,7 @@ impl Watched {
                 below.is_ok_and(|below| below.iter().all(|name| !name.as_encoded_bytes().starts_with(b".")))
             };
             self.directories.iter().any(|root| is_visible(root) && !is_output(root))
-                && (inputs::is_module(path)
-                    || path.parent().is_some_and(super::formats::is_saved_model)
-                    || may_hold_modules())
+                && (inputs::is_module(path) || formats::is_in_saved_model(path) || may_hold_modules())
         };
         // The build's own reads are events too.
         !event.kind.is_access() && event.paths.iter().any(|path| self.files.contains(path) || in_a_directory(path))

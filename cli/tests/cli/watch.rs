@@ -42,3 +42,20 @@ fn finds_new_modules_and_lets_go_of_the_store_between_builds() {
     sandbox.write("new/n.mlir", launches(&[2]));
     wait_for_output(&sandbox, &watcher, "new/n.mlir", "gantry-out/new/n.mlir");
 }
+
+/// No toolchain is installed here, so each build fails, but only once it has recorded its input.
+#[test]
+fn rebuilds_a_saved_model_when_only_its_variables_change() {
+    let sandbox = Sandbox::new();
+    sandbox.write("model/saved_model.pb", "graph");
+    sandbox.write("model/variables/variables.index", "before");
+    let watcher = sandbox.build_command(&["model", "--watch"]).start();
+    let input_after = |builds: usize| {
+        wait_until("the build to end", || watcher.stderr().matches("Ctrl-C ends").count() >= builds);
+        sandbox.query(&["sessions", "show", "last"])["modules"][0]["input"]["digest"].as_str().unwrap().to_owned()
+    };
+    let before = input_after(1);
+    sandbox.write("next", "after");
+    fs::rename(sandbox.path("next"), sandbox.path("model/variables/variables.index")).unwrap();
+    assert_ne!(input_after(2), before);
+}
