@@ -12,7 +12,7 @@ mod tensor;
 use smallvec::{SmallVec, smallvec};
 
 use self::tensor::{Cell, Tensor};
-pub use self::tensor::{bit_width, broadcast_shapes};
+pub use self::tensor::{MAX_RANK, bit_width, broadcast_shapes, position};
 use crate::prelude::*;
 
 /// A result of up to this many bits is always worth folding; a larger one only if its operands are half its size.

@@ -7,8 +7,8 @@ use crate::prelude::*;
 
 /// The most elements that are ever written out. A splat can be of any size.
 pub const MAX_ELEMENTS: usize = 1 << 16;
-/// TensorFlow's own limit.
-const MAX_RANK: usize = 254;
+/// TensorFlow's own limit. It also keeps a size from becoming the rank of a huge shape.
+pub const MAX_RANK: usize = 254;
 /// Every integer below this is an `f64`.
 pub const EXACT_IN_F64: f64 = (1u64 << 53) as f64;
 

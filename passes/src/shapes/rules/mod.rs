@@ -36,9 +36,10 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 
 use self::node::Node;
-use self::shape::{MAX_RANK, Shape};
+use self::shape::Shape;
 use super::driver::Inference;
 use super::types::meet_parts;
+use crate::fold::MAX_RANK;
 use crate::prelude::*;
 
 const MAX_HELD_DEPTH: usize = 32;

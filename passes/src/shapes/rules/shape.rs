@@ -3,9 +3,9 @@
 use gantry_ir::Type;
 use smallvec::SmallVec;
 
+use crate::fold::{MAX_RANK, position};
+
 pub const UNKNOWN: i64 = gantry_ir::DYNAMIC;
-/// TensorFlow's limit. It also keeps a size from becoming the rank of a huge shape.
-pub const MAX_RANK: usize = 254;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
@@ -54,8 +54,7 @@ impl Shape {
 
     /// The position of an axis, which counts from the end if negative.
     pub fn axis(&self, axis: i64) -> Option<usize> {
-        let rank = self.dims()?.len() as i64;
-        (-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize)
+        position(axis, self.dims()?.len())
     }
 
     pub fn dim(&self, axis: i64) -> i64 {
@@ -106,8 +105,7 @@ impl Shape {
     /// Adds an axis, which becomes number `axis` of the result.
     pub fn insert(mut self, axis: i64, size: i64) -> Option<Shape> {
         if let Some(dims) = &mut self.dims {
-            let rank = dims.len() as i64 + 1;
-            dims.insert((-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize)?, size);
+            dims.insert(position(axis, dims.len() + 1)?, size);
         }
         Some(self)
     }
