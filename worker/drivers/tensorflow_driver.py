@@ -86,13 +86,21 @@ def signature(stablehlo: str) -> dict[str, object]:
 
 def import_module(content: bytes, format: str) -> list[bytes]:
     if format == "bytecode":
-        return run_passes(content, "")
+        return import_bytecode(content)
     try:
         text = import_saved_model(content) if format == "savedmodel" else mlir.ImportGraphDef(content, "", False)
     except TensorFlowError as error:
         raise Refusal(f"TensorFlow cannot import this as a {format}", str(error)) from error
     # The runtime marks the function that it calls, and the bridge for `jit_compile` starts only from such ones.
     return [EXPORTED_FUNCTION.sub(r"\1tf.entry_function = {}, \2", text).encode()]
+
+
+def import_bytecode(content: bytes) -> list[bytes]:
+    try:
+        return run_passes(content, "")
+    except Refusal as refusal:
+        hint = "if another version of MLIR wrote it, have that version print it as text in generic form"
+        raise Refusal("TensorFlow cannot read this bytecode", str(refusal.__cause__), hint) from refusal
 
 
 def import_saved_model(archive: bytes) -> Any:

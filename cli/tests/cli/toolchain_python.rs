@@ -1,10 +1,13 @@
 //! Builds with the real TensorFlow and XLA.
 
-use std::{env, process::Command};
+use std::{env, fs, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Run, Sandbox, modules::launches};
+use crate::support::{
+    BINARY, Run, Sandbox,
+    modules::{PIPELINE, launches},
+};
 
 fn python() -> String {
     env::var("GANTRY_TEST_PYTHON").expect("run: export GANTRY_TEST_PYTHON=$(gantry toolchain install)")
@@ -96,6 +99,22 @@ fn graphs_are_imported_and_passes_that_we_lack_are_batched() {
     assert_eq!(shards(&[2, 4]), json!({"total": 3, "cached": 2, "executed": 1}));
     let direct = gantry(&sandbox, &["opt", "m.mlir", "-p", pipeline]).run().success().stdout;
     assert_eq!(sandbox.read("gantry-out/m.mlir"), direct);
+}
+
+#[test]
+fn bytecode_builds_as_its_text_does_and_is_refused_when_cut_off() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.mlir", launches(&[2, 3]));
+    let write = "import tensorflow as tf; tf.mlir.experimental.write_bytecode('m.mlirbc', open('m.mlir').read())";
+    sandbox.program(python(), &["-c", write]).run().success();
+    let bytecode = fs::read(sandbox.path("m.mlirbc")).unwrap();
+    sandbox.write("unmarked.mlir", &bytecode);
+    gantry(&sandbox, &["build", "m.mlirbc", "unmarked.mlir", "-p", PIPELINE]).run().success();
+    assert_eq!(sandbox.read("gantry-out/m.mlir"), sandbox.expected("m.mlir"));
+    assert_eq!(sandbox.read("gantry-out/unmarked.mlir"), sandbox.expected("m.mlir"));
+
+    sandbox.write("cut.mlirbc", &bytecode[..bytecode.len() / 2]);
+    gantry(&sandbox, &["build", "cut.mlirbc"]).run().exits_with(1).says("cannot read this bytecode").says("cut.mlirbc");
 }
 
 #[test]
