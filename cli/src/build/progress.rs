@@ -104,7 +104,7 @@ fn find(record: &SessionRecord, id: u32) -> Option<&ModuleRecord> {
 }
 
 fn describe(module: &ModuleRecord) -> String {
-    let preset = module.pipeline.as_deref().filter(|pipeline| pipeline.len() <= 40);
+    let preset = module.pipeline.as_deref().filter(|pipeline| (1..=40).contains(&pipeline.len()));
     let mut parts: Vec<String> = preset.map(|name| format!("pipeline {name}")).into_iter().collect();
     for &partition in Partition::ALL {
         let programs = module.device_programs.iter().filter(|program| program.partition == partition).count();

@@ -161,3 +161,11 @@ fn an_output_that_cannot_be_written_is_an_infrastructure_fault() {
     let report = sandbox.build_command(&["m.mlir"]).run().exits_with(3).says("cannot write gantry-out/m.mlir").json();
     assert_eq!((&report["status"], &report["modules"][0]["output"]), (&json!("failed"), &json!(null)));
 }
+
+#[test]
+fn a_module_line_names_its_pipeline_unless_that_is_empty() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.mlir", launches(&[1]));
+    sandbox.gantry(&["build", "m.mlir", "-p", "cse"]).run().success().says("(pipeline cse, ");
+    assert!(!sandbox.gantry(&["build", "m.mlir", "-p", ""]).run().success().stderr.contains("(pipeline"));
+}
