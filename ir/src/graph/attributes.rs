@@ -23,6 +23,15 @@ impl Ir {
         self.as_str(self.attr(op, name)?)
     }
 
+    pub fn bytes_attr(&self, op: OpId, name: &str) -> Option<&[u8]> {
+        self.as_bytes(self.attr(op, name)?)
+    }
+
+    /// The attribute itself, if it is a string of any bytes.
+    pub fn string_attr(&self, op: OpId, name: &str) -> Option<Attr> {
+        self.attr(op, name).filter(|&attr| self.as_bytes(attr).is_some())
+    }
+
     pub fn int_attr(&self, op: OpId, name: &str) -> Option<i64> {
         self.as_int(self.attr(op, name)?)
     }
@@ -46,14 +55,6 @@ impl Ir {
 
     pub fn symbol_attr(&self, op: OpId, name: &str) -> Option<Ident> {
         self.as_symbol(self.attr(op, name)?)
-    }
-
-    /// The attributes that the op does not declare, which passes may drop or copy to another op.
-    pub fn discardable_attrs(&self, op: OpId) -> Attrs {
-        let (mut attrs, info) = (self.attrs(op).clone(), self.info(op));
-        let inherent = |name| name == Ident::PROPERTIES || info.is_some_and(|info| info.is_inherent(self.text(name)));
-        attrs.retain(|entry| !inherent(entry.name));
-        attrs
     }
 
     pub fn set_attr(&mut self, op: OpId, name: &str, value: Attr) {

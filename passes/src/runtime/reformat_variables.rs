@@ -13,7 +13,7 @@ use crate::prelude::*;
 use crate::support::build::{constant, defined_by};
 use crate::support::devices::core_alias;
 use crate::support::replicate::Replicate;
-use crate::support::wrap::{self, launch};
+use crate::support::wrap::{self, is_defined_in, launch};
 
 register!(
     Pass::module("tf-tpu-variable-runtime-reformatting", "Keeps a loop's mirrored variables in XLA's own layout", run)
@@ -83,7 +83,7 @@ impl Loop {
     fn allow_formatting(&self, ir: &mut Ir) -> Result {
         let compile = ir.wrapped_op(ir.body(self.compiled)).expect("the launch wraps the compile op");
         let invalid = || ir.error(compile, "needs `metadata` that describes each operand of its execute op");
-        let bytes = ir.attr(compile, "metadata").and_then(|attr| ir.as_bytes(attr));
+        let bytes = ir.bytes_attr(compile, "metadata");
         let mut metadata = bytes.and_then(|bytes| CompileMetadata::decode(bytes).ok()).ok_or_else(invalid)?;
         for &index in self.variables.keys() {
             metadata.args.get_mut(index).ok_or_else(invalid)?.enable_xla_sharding = Arg::SHARDING_ALLOWED;
@@ -106,7 +106,7 @@ impl Loop {
         let state = ir.push_arg(replicate.body, ir.ty(states[0]), ir.loc(replicate.op));
         inputs.push((state, states.to_vec()));
         replicate.set_inputs(ir, inputs);
-        ir.retain_attrs(replicate.op, |name| matches!(name, "devices" | "n" | "operandSegmentSizes"));
+        ir.retain_attrs(replicate.op, |name| matches!(name, "devices" | "n" | names::OPERAND_SEGMENTS));
 
         let variables = self.variables.keys().map(|&index| ir.operand(self.execute, index));
         let operands: Vec<ValueId> = variables.chain([ir.result(self.compiled, 1), state]).collect();
@@ -179,7 +179,7 @@ fn exclusive_capture(ir: &Ir, in_loop: OpId, replicate: OpId, input: ValueId) ->
         let Some(identity) = ir.only_use(handle).and(ir.defining_op(handle)) else { break };
         (handle, reader) = (source, identity);
     }
-    let captured = !ir.contains(in_loop, ir.block_owner(ir.defining_block(handle)));
+    let captured = !is_defined_in(ir, in_loop, handle);
     let elsewhere = |user| user != reader && user != replicate && user != in_loop && ir.contains(in_loop, user);
     (captured && !ir.users(handle).any(elsewhere)).then_some(handle)
 }

@@ -7,10 +7,10 @@ use smallvec::smallvec;
 
 use super::driver::Inference;
 use super::table::Table;
-use super::types::{is_refinable, meet};
+use super::types::meet;
 use crate::fold::{self, Folded};
 use crate::prelude::*;
-use crate::support::build::constant_value;
+use crate::support::build::constant_ints;
 
 /// One element of an integer vector.
 type Element = (ValueId, usize);
@@ -58,7 +58,7 @@ impl Constants {
     fn origin(&self, ir: &Ir, (vector, index): Element) -> Origin {
         let Some(op) = ir.defining_op(vector) else { return Origin::Untraceable };
         let operands = ir.operands(op);
-        let literal = |value| ir.as_ints(constant_value(ir, value)?);
+        let literal = |value| constant_ints(ir, value);
         let length =
             |value| ir.static_shape(ir.ty(value)).filter(|shape| shape.len() == 1).map(|shape| shape[0] as usize);
         let origin = || match ir.name(op) {
@@ -101,7 +101,7 @@ impl Inference<'_> {
         // Its users come later in this sweep, and have not been visited before.
         self.constants.values.set(result.index(), Some(value));
         let current = self.ir.ty(result);
-        current != ty && is_refinable(self.ir, current) && self.retype(result, meet(self.ir, ty, current))
+        current != ty && self.ir.is_refinable(current) && self.retype(result, meet(self.ir, ty, current))
     }
 
     /// Works out the constants behind the op's results where it can, and returns whether it knows the first.
@@ -149,7 +149,7 @@ impl Inference<'_> {
     /// Shape arithmetic that did not fold may yet do so once its own type is known, and its users look through it.
     fn await_more(&mut self, op: OpId, result: ValueId) {
         self.revisit_users(result);
-        if is_refinable(self.ir, self.ir.ty(result)) {
+        if self.ir.is_refinable(self.ir.ty(result)) {
             self.revisit(op);
         }
     }

@@ -1,11 +1,12 @@
 //! Decides how each input and output of a cluster is spread over its cores, and records that on it and its function.
 
 use super::search::Search;
-use super::{ALIASING_OUTPUT, XLA_SHARDING, XLA_SHARDING_V2, annotate};
+use super::{ALIASING_OUTPUT, annotate};
 use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::cluster_func::program;
 use crate::support::devices::required_cores_per_replica;
+use crate::support::names::{XLA_SHARDING, XLA_SHARDING_V2};
 use crate::support::sharding::{Kind, Sharding};
 use crate::support::variables::{only_assign, read_from};
 
@@ -110,7 +111,7 @@ fn is_feasible(ir: &Ir, function: OpId, [inputs, outputs]: &Choices, spmd: bool,
     for (choice, &value) in inputs.iter().zip(ir.args(body)).chain(outputs.iter().zip(ir.yielded(body))) {
         let sharding = parsed.entry(choice.sharding).or_insert_with(|| Sharding::of(ir, choice.sharding));
         let Some(sharding) = sharding else { continue };
-        let (rank, cut) = (ir.shape(ir.ty(value)).map_or(usize::MAX, <[i64]>::len), sharding.splits().len());
+        let (rank, cut) = (ir.rank(ir.ty(value)).unwrap_or(usize::MAX), sharding.splits().len());
         match sharding.kind() {
             Kind::Maximal if spmd => return false,
             Kind::Tiled if rank < cut => {

@@ -5,7 +5,7 @@ use gantry_ir::{DYNAMIC, FloatKind, TypeData};
 use super::rewriter::Rewriter;
 use crate::fold::broadcast_shapes;
 use crate::prelude::*;
-use crate::support::build::{constant_value, defined_by};
+use crate::support::build::{constant_ints, constant_value, defined_by};
 
 pub(super) fn simplify(rw: &mut Rewriter, op: OpId) -> Option<()> {
     let name = rw.ir.name(op);
@@ -133,7 +133,7 @@ const STRICT: &str = "incompatible_shape_error";
 
 /// A lenient comparison of shapes that do not broadcast gives a scalar, so any other result shows that they do.
 fn strict_equality(rw: &mut Rewriter, op: OpId, x: ValueId, y: ValueId) -> Option<()> {
-    let rank = |ty| rw.ir.shape(ty).map(<[i64]>::len);
+    let rank = |ty| rw.ir.rank(ty);
     let broadcasts = rank(result_type(rw.ir, op))? > 0 || [x, y].iter().all(|&side| rank(rw.ir.ty(side)) == Some(0));
     (broadcasts && rw.ir.attr(op, STRICT) == Some(Attr::FALSE)).then(|| rw.ir.set_attr(op, STRICT, Attr::TRUE))
 }
@@ -225,7 +225,7 @@ fn skip_tiles(rw: &mut Rewriter, op: OpId) -> Option<()> {
     let operands = ir.operands(op);
     let skipping = |(index, &operand): (usize, &ValueId)| {
         let [input, multiples] = input_of(ir, operand, tf::Tile)?;
-        let (shape, multiples) = (ir.static_shape(ir.ty(input))?, ir.as_ints(constant_value(ir, multiples)?)?);
+        let (shape, multiples) = (ir.static_shape(ir.ty(input))?, constant_ints(ir, multiples)?);
         let repeats_ones =
             shape.len() == multiples.len() && shape.iter().zip(multiples).all(|(&size, times)| size == 1 || times == 1);
         let mut operands = operands.to_vec();
