@@ -31,7 +31,7 @@ pub struct Db {
 
 impl Db {
     pub fn open(path: &Path) -> Result<Self> {
-        let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(2 << 20);
+        let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(32 << 20);
         let sled = config.flush_every_ms(None).open()?;
         Ok(Self { sled, pending_bytes: Mutex::new(0), has_changed: AtomicBool::new(false) })
     }

@@ -8,13 +8,13 @@ use std::{
     fmt,
     io::Write,
     num::NonZeroUsize,
-    sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use gantry_coordinator::LentInputs;
 use gantry_schema::{BUILD_HEADER, ErrorBody};
+use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Runtime;
@@ -163,7 +163,7 @@ impl Client {
         let mut wait = Wait::new();
         let mut dropped = 0;
         loop {
-            let secret = self.owner().as_ref().map(|owner| owner.secret.clone());
+            let secret = self.owner.lock().as_ref().map(|owner| owner.secret.clone());
             let attempt = request.try_clone().expect("request bodies are in memory");
             let error = match attempt.header(BUILD_HEADER, secret.map_or_else(background::build_id, Ok)?).send().await {
                 Ok(response) if response.status() == StatusCode::SERVICE_UNAVAILABLE => {
@@ -176,7 +176,7 @@ impl Client {
             if error.is_connect() && self.start == Start::Never {
                 return Err(NobodyListens.into());
             }
-            if error.is_connect() && self.owner().is_none() {
+            if error.is_connect() && self.owner.lock().is_none() {
                 let Some(lock) = self.home.try_lock()? else {
                     wait.pause(&format!("another process holds {}", self.home.root().display())).await;
                     continue;
@@ -196,17 +196,13 @@ impl Client {
         }
         let mut settings = Settings::from_env()?;
         settings.workers = self.workers.or(settings.workers);
-        *self.owner() = Some(Owner::start(&self.home, lock, &settings, self.inputs.clone())?);
+        *self.owner.lock() = Some(Owner::start(&self.home, lock, &settings, self.inputs.clone())?);
         Ok(())
-    }
-
-    fn owner(&self) -> MutexGuard<'_, Option<Owner>> {
-        self.owner.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     /// Lets others have the store, if this process holds it. The next request takes it again.
     pub async fn release(&self) {
-        let owner = self.owner().take();
+        let owner = self.owner.lock().take();
         // Elsewhere, because this runtime has to close the connections that the owner waits for.
         if owner.is_some() {
             let _ = tokio::task::spawn_blocking(move || drop(owner)).await;

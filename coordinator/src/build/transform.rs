@@ -178,6 +178,6 @@ fn no_device_function() -> Diagnostic {
     Diagnostic {
         location: Some(whole_file()),
         ..Diagnostic::new(Severity::Warning, "the module yields no device function")
-            .with_hint("the pipeline found no op that is placed on a device, replicated for TPUs or marked for XLA")
+            .with_hint("`partition` outlines ops that are placed on a device, `tpu` those replicated for TPUs, and `jit` those marked for XLA")
     }
 }

@@ -105,11 +105,6 @@ impl Cache {
         }
     }
 
-    /// Opens the database ahead of the first lookup. Call it on a thread of its own while reading the inputs.
-    pub fn warm_up(&self) -> Result<()> {
-        self.shared(|_| Ok(()))
-    }
-
     pub(crate) fn maintain(&self) -> Result<()> {
         let _access = self.access.read();
         self.entries.maintain()
