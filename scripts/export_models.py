@@ -19,7 +19,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 
-from scripts.models import architectures, deployments, examples  # noqa: F401 (they register their models)
+from scripts.models import architectures, deployments, examples, full_size  # noqa: F401 (they register their models)
 from scripts.models.registry import MODELS, Model, Options
 from scripts.models.training import reset_tensorflow
 

@@ -48,6 +48,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Build modules in a recorded session, reusing whatever was built before
     Build(build::Args),

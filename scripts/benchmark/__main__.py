@@ -9,13 +9,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import audit, bridge, daemon, farm, scaling, server, soak, toolchain
+from . import audit, bridge, builds, commands, daemon, farm, scaling, server, soak, toolchain
 from .measure import ROOT, Row, Setting, unpack
 
 SECTIONS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "opt": bridge.opt,
     "passes": bridge.by_pass,
-    "in-process": bridge.in_process,
+    "builds": builds.models,
+    "commands": commands.questions,
     "daemon": daemon.no_op,
     "server": server.builds,
     "farm": farm.through_nats,

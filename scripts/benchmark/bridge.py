@@ -1,4 +1,4 @@
-"""`gantry opt` against TensorFlow's own passes, and a cold `gantry build` against `gantry opt`."""
+"""`gantry opt` against TensorFlow's own passes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ from pathlib import Path
 from .measure import ROOT, Command, Row, Setting, medians, milliseconds, peak_mb, run
 
 HEADLINE_MODELS = ("resnet50_train", "bert_base_train")
+FULL_SIZE_MODELS = (
+    *HEADLINE_MODELS,
+    "convnext_train",
+    "densenet121_train",
+    "efficientnet_v2_train",
+    "inception_v3_train",
+    "xception_train",
+)
 LARGE_MODEL_BYTES = 1_000_000
 
 
@@ -35,11 +43,15 @@ def full_bridge(model: Path) -> str | None:
 
 
 def speed_target(name: str, model: Path, preset: str) -> int | None:
-    if name in HEADLINE_MODELS:
+    if name in FULL_SIZE_MODELS:
         return 8 if preset in ("", "partition") else 10
     if preset in ("", "partition"):
         return 4 if name == "frozen_inference" else None
     return 5 if preset == "tpu" and model.stat().st_size > LARGE_MODEL_BYTES else None
+
+
+def reference_command(model: Path, preset: str) -> Command:
+    return [reference(), model, f"--pass-pipeline=builtin.module({','.join(passes_of(preset))})"]
 
 
 def reference_ms(command: Command) -> float:
@@ -50,7 +62,7 @@ def reference_ms(command: Command) -> float:
 def compare(setting: Setting, name: str, preset: str) -> Row:
     model = setting.models[name]
     ours: Command = [setting.gantry, "opt", model, f"--pass-pipeline={preset}"]
-    theirs: Command = [reference(), model, f"--pass-pipeline=builtin.module({','.join(passes_of(preset))})"]
+    theirs = reference_command(model, preset)
     our_ms, their_ms = medians(setting.runs, lambda: run(ours).ms, lambda: reference_ms(theirs))
     our_mb, their_mb = peak_mb(ours), peak_mb(theirs)
     target = speed_target(name, model, preset)
@@ -69,7 +81,7 @@ def opt(setting: Setting) -> Iterator[Row]:
     for name, model in setting.models.items():
         bridge = full_bridge(model)
         presets = [bridge or "partition"]
-        if name in (*HEADLINE_MODELS, "frozen_inference"):
+        if name in (*FULL_SIZE_MODELS, "frozen_inference"):
             presets = ["", "partition", *([f"{bridge}-cluster", bridge] if bridge else [])]
         yield from (compare(setting, name, preset) for preset in presets)
 
@@ -86,40 +98,3 @@ def by_pass(setting: Setting) -> Iterator[Row]:
         total = middle.pop("Total")
         slowest = sorted((step for step in middle if middle[step] >= total / 50), key=lambda step: -middle[step])
         yield Row("opt", f"{name}, `tpu`, ms by pass", ", ".join(f"{step} {middle[step]:.1f}" for step in slowest))
-
-
-def cold_build(setting: Setting, name: str, preset: str) -> Row:
-    model = setting.models[name]
-
-    def build() -> float:
-        home = setting.new_folder()
-        command: Command = [
-            setting.gantry,
-            "build",
-            model,
-            "--pipeline",
-            preset,
-            "--no-daemon",
-            "--out-dir",
-            home / "out",
-        ]
-        return run(command, {"GANTRY_HOME": str(home)}).ms
-
-    def plain() -> float:
-        return run([setting.gantry, "opt", model, f"--pass-pipeline={preset}", "-o", setting.new_folder() / "out"]).ms
-
-    build_ms, opt_ms = medians(setting.runs, build, plain)
-    limit = 1.5 * opt_ms + 15
-    return Row(
-        "in process",
-        f"{name}, `{preset}`, cold, new store",
-        milliseconds(build_ms),
-        f"`opt` {milliseconds(opt_ms)}",
-        target=f"1.5x + 15 ms = {milliseconds(limit)}",
-        met=build_ms <= limit,
-    )
-
-
-def in_process(setting: Setting) -> Iterator[Row]:
-    for name in filter(setting.models.__contains__, ("mlp_train", *HEADLINE_MODELS, "frozen_inference")):
-        yield from (cold_build(setting, name, preset) for preset in ("partition", "tpu"))

@@ -28,10 +28,17 @@ def own_daemon(setting: Setting) -> Iterator[dict[str, str]]:
         run([setting.gantry, "daemon", "stop"], env)
 
 
-def resident_mb(setting: Setting, env: Mapping[str, str]) -> float:
+def daemon_pid(setting: Setting, env: Mapping[str, str]) -> int:
     status = subprocess.check_output([setting.gantry, "daemon", "status", "--json"], env={**os.environ, **env})
-    memory = Path(f"/proc/{json.loads(status)['pid']}/status").read_text()
-    return int(re.findall(r"VmRSS:\s+(\d+)", memory)[0]) / 1024
+    return int(json.loads(status)["pid"])
+
+
+def memory_mb(pid: int, field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def resident_mb(setting: Setting, env: Mapping[str, str]) -> float:
+    return memory_mb(daemon_pid(setting, env), "VmRSS")
 
 
 def ccache_hit(setting: Setting) -> tuple[Command, dict[str, str]]:

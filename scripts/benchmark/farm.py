@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..deploy import stand_in
 from ..deploy.local_farm import PARTITIONS, LocalFarm
-from .measure import Command, Row, Setting, milliseconds, run
+from .measure import Row, Setting, milliseconds, run
 
 STAND_IN = "sleeping stand-in"
 MOST_SLOTS, SLOTS_OF_A_WORKER, JOBS_FOR_A_SLOT = 64, 16, 10
@@ -78,24 +78,6 @@ def small_shards(setting: Setting) -> Row:
     return Row("farm", job, f"{rate:,.0f} a second", target="2,000", met=rate >= 2000)
 
 
-def real_model(setting: Setting) -> Row:
-    name, remote, local = "bert_base_train", [], []
-    for _ in range(COLD_RUNS):
-        with farm_of(setting, 2) as farm:
-            remote.append(build_ms(farm, setting.models[name], "auto"))
-            alone: Command = [
-                setting.gantry,
-                "build",
-                setting.models[name],
-                "--no-daemon",
-                "--out-dir",
-                setting.new_folder(),
-            ]
-            local.append(run(alone, farm.environment("alone")).ms)
-    peer = f"in process {milliseconds(statistics.median(local))}"
-    return Row("farm", f"{name}, `auto`, cold", milliseconds(statistics.median(remote)), peer)
-
-
 def through_nats(setting: Setting) -> Iterator[Row]:
-    for measure in (scaling, added_time, small_shards, real_model):
+    for measure in (scaling, added_time, small_shards):
         yield measure(setting)

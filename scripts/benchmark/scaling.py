@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .measure import Command, Row, Setting, medians, milliseconds, peak_mb, run
+from .bridge import full_bridge, reference_command, reference_ms
+from .interfaces import INTERFACES, cold_mb, cold_ms, opt
+from .measure import Row, Setting, medians, milliseconds
 from .shapes import SHAPES, small_module
 
 LIMIT = 13
 MODULES = 2_000
 RUNS = 3
-
-# Runs a command in an environment, and gives one figure.
-Meter = Callable[[Command, dict[str, str]], float]
+REFERENCE_SECONDS = 20
 
 
 def write(path: Path, lines: Iterable[str]) -> Path:
@@ -23,47 +23,44 @@ def write(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def opt(setting: Setting, source: Path, meter: Meter) -> float:
-    return meter([setting.gantry, "opt", source, "--pass-pipeline=auto"], {})
+def against_reference(setting: Setting, job: str, module: Path) -> Row:
+    preset = full_bridge(module) or "partition"
+    (ours,) = medians(RUNS, lambda: cold_ms(opt, setting, module, preset))
+    try:
+        theirs = reference_ms(["timeout", "--signal=KILL", str(REFERENCE_SECONDS), *reference_command(module, preset)])
+        peer, ratio = f"tf-opt {milliseconds(theirs)}", f"{theirs / ours:.1f}x"
+    except RuntimeError:
+        peer, ratio = f"tf-opt gives no result within {REFERENCE_SECONDS} s", ""
+    return Row("opt", f"{job}, `{preset}`", milliseconds(ours), peer, ratio)
 
 
-def cold_build(setting: Setting, source: Path, meter: Meter) -> float:
-    home = setting.new_folder()
-    figure = meter([setting.gantry, "build", source, "--no-daemon", "-o", home / "out"], {"GANTRY_HOME": str(home)})
-    shutil.rmtree(home)
-    return figure
-
-
-def compare(setting: Setting, job: str, small: Path, large: Path) -> Iterator[Row]:
-    def wall_ms(command: Command, env: dict[str, str]) -> float:
-        return run(command, env).ms
-
-    def row(interface: str, runner: Callable[[Setting, Path, Meter], float]) -> Row:
-        tenth, whole = medians(RUNS, lambda: runner(setting, small, wall_ms), lambda: runner(setting, large, wall_ms))
-        tenth_mb, whole_mb = (runner(setting, source, peak_mb) for source in (small, large))
-        return Row(
-            interface,
-            job,
-            f"{milliseconds(whole)}, {whole_mb:.0f} MB",
-            f"a tenth of it: {milliseconds(tenth)}, {tenth_mb:.0f} MB",
-            f"{whole / tenth:.1f}x, {whole_mb / tenth_mb:.1f}x",
-            f"at most {LIMIT}x",
-            whole <= LIMIT * tenth and whole_mb <= LIMIT * tenth_mb,
-        )
-
-    if large.is_file():
-        yield row("opt", opt)
-    yield row("in process", cold_build)
+def compare(setting: Setting, name: str, job: str, small: Path, large: Path) -> Row:
+    interface = INTERFACES[name]
+    tenth, whole = medians(
+        RUNS, lambda: cold_ms(interface, setting, small, "auto"), lambda: cold_ms(interface, setting, large, "auto")
+    )
+    tenth_mb, whole_mb = (cold_mb(interface, setting, source, "auto") for source in (small, large))
+    return Row(
+        name,
+        job,
+        f"{milliseconds(whole)}, {whole_mb:.0f} MB",
+        f"a tenth of it: {milliseconds(tenth)}, {tenth_mb:.0f} MB",
+        f"{whole / tenth:.1f}x, {whole_mb / tenth_mb:.1f}x",
+        f"at most {LIMIT}x",
+        whole <= LIMIT * tenth and whole_mb <= LIMIT * tenth_mb,
+    )
 
 
 def generated(setting: Setting) -> Iterator[Row]:
     folder = setting.new_folder()
     for name, (shape, size) in SHAPES.items():
-        small = write(folder / "small.mlir", shape((size + 5) // 10))
-        yield from compare(setting, f"{size:,} {name}", small, write(folder / "large.mlir", shape(size)))
+        small, large = write(folder / "small.mlir", shape((size + 5) // 10)), write(folder / "large.mlir", shape(size))
+        yield from (compare(setting, interface, f"{size:,} {name}", small, large) for interface in INTERFACES)
+        yield against_reference(setting, f"{size:,} {name}", large)
     few, many = setting.new_folder(), setting.new_folder()
     for directory, count in ((few, MODULES // 10), (many, MODULES)):
         for number in range(count):
             write(directory / f"{number}.mlir", small_module(number))
-    yield from compare(setting, f"{MODULES:,} small modules", few, many)
+    for interface in filter("opt".__ne__, INTERFACES):
+        yield compare(setting, interface, f"{MODULES:,} small modules", few, many)
     shutil.rmtree(folder)

@@ -24,3 +24,4 @@ mod toolchain_python;
 mod tracing;
 mod ui;
 mod watch;
+mod weights;

@@ -60,6 +60,9 @@ fn a_failed_job_says_why_and_caches_nothing() {
     ] {
         let sandbox = with_script(&format!("if [ -e WORK/mended ]; then cat; else echo ouch >&2; {fault}; fi"), limits);
         sandbox.gantry(&["build", "m.mlir"]).run().exits_with(3).says(complaint).says("ouch");
+        if limits.is_empty() {
+            sandbox.gantry(&["opt", "m.mlir", "-p", "tool:work"]).run().exits_with(3).says(complaint);
+        }
         sandbox.write("mended", "");
         assert_eq!(sandbox.query(&["build", "m.mlir"])["shards"]["executed"], 1);
     }

@@ -1,0 +1,56 @@
+"""Real models through `gantry build`: cold and unchanged, in process, through the daemon and on a farm."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+
+from . import interfaces
+from .bridge import FULL_SIZE_MODELS, full_bridge
+from .measure import Row, Setting, medians, milliseconds, run
+
+REMOTE_RUNS = 3
+
+
+def against_opt(setting: Setting, name: str, preset: str) -> Row:
+    model = setting.models[name]
+
+    def plain() -> float:
+        folder = setting.new_folder()
+        ms = run([setting.gantry, "opt", model, f"--pass-pipeline={preset}", "-o", folder / "out"]).ms
+        shutil.rmtree(folder)
+        return ms
+
+    build_ms, opt_ms = medians(
+        setting.runs, lambda: interfaces.cold_ms(interfaces.in_process, setting, model, preset), plain
+    )
+    limit = 1.5 * opt_ms + 15
+    return Row(
+        "in process",
+        f"{name}, `{preset}`, cold, new store",
+        milliseconds(build_ms),
+        f"`opt` {milliseconds(opt_ms)}",
+        target=f"1.5x + 15 ms = {milliseconds(limit)}",
+        met=build_ms <= limit,
+    )
+
+
+def cold_and_unchanged(setting: Setting, interface: str, name: str, presets: list[str]) -> Row:
+    def figures(preset: str) -> str:
+        pairs = []
+        for _ in range(REMOTE_RUNS):
+            with interfaces.INTERFACES[interface](setting, setting.models[name], preset) as job:
+                pairs.append((job.ms(), *medians(REMOTE_RUNS, job.ms)))
+        cold, unchanged = (sorted(column)[REMOTE_RUNS // 2] for column in zip(*pairs, strict=True))
+        return f"`{preset}` {milliseconds(cold)} / {milliseconds(unchanged)}"
+
+    return Row(interface, f"{name}, cold / unchanged", ", ".join(map(figures, presets)))
+
+
+def models(setting: Setting) -> Iterator[Row]:
+    names = filter(setting.models.__contains__, ("mlp_train", "jit_cpu_train", *FULL_SIZE_MODELS, "frozen_inference"))
+    presets = {name: ["partition", full_bridge(setting.models[name]) or "auto"] for name in names}
+    for name in presets:
+        yield from (against_opt(setting, name, preset) for preset in presets[name])
+    for interface in ("daemon", "farm"):
+        yield from (cold_and_unchanged(setting, interface, name, presets[name]) for name in presets)
