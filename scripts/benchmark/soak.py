@@ -14,6 +14,7 @@ from .scaling import write
 from .shapes import small_module
 
 BUILDS = 50_000
+ROUND = 10_000
 CLIENTS = 4
 CACHE_LIMIT_MB = 32
 # One build in this many is of a module that was never seen, so that the cache overflows.
@@ -42,9 +43,10 @@ def many_builds(setting: Setting) -> Iterator[Row]:
             time.sleep(SETTLE_SECONDS)
             return resident_mb(setting, env)
 
-        half, whole = memory_after(range(BUILDS // 2)), memory_after(range(BUILDS // 2, BUILDS))
-        job, peer = f"memory after {BUILDS:,} builds", f"after half of them: {half:.0f} MB"
-        yield Row("daemon", job, f"{whole:.0f} MB", peer, target="within 10%", met=whole <= 1.1 * half)
+        sizes = [memory_after(range(first, first + ROUND)) for first in range(0, BUILDS, ROUND)]
+        job, ours = f"memory after each {ROUND:,} of {BUILDS:,} builds", ", ".join(f"{size:.0f}" for size in sizes)
+        level = sizes[-1] <= 1.1 * max(sizes[:2])
+        yield Row("daemon", job, f"{ours} MB", target="the last at most 10% above the first two", met=level)
         cache, audit = (disk_mb(Path(env["GANTRY_HOME"], "store", part)) for part in ("cache", "audit"))
         ours = f"cache {cache:.0f} MB, audit records {audit:.0f} MB"
         yield Row(

@@ -23,13 +23,18 @@ impl Ir {
         self.segments(op, self.info(op)?.results, self.results(op).len(), sizes)
     }
 
-    pub(crate) fn operands_fit(&self, op: OpId) -> bool {
-        self.info(op).is_some_and(|info| is_plain(info.operands, self.operands(op)))
-            || self.operand_segments(op).is_some()
+    pub(crate) fn operands_fit(&self, op: OpId, ports: &[Port]) -> bool {
+        match self.has_trait(op, Trait::AttrSizedOperandSegments) {
+            true => self.operand_segments(op).is_some(),
+            false => can_share(ports, self.operands(op).len()),
+        }
     }
 
-    pub(crate) fn results_fit(&self, op: OpId) -> bool {
-        self.info(op).is_some_and(|info| is_plain(info.results, self.results(op))) || self.result_segments(op).is_some()
+    pub(crate) fn results_fit(&self, op: OpId, ports: &[Port]) -> bool {
+        match self.has_trait(op, Trait::AttrSizedResultSegments) {
+            true => self.result_segments(op).is_some(),
+            false => can_share(ports, self.results(op).len()),
+        }
     }
 
     /// The operands of the port called `name`, or none if the op has no such port.
@@ -64,7 +69,8 @@ impl Ir {
     }
 }
 
-/// The common case, one value for each port, which needs no segments worked out.
-fn is_plain(ports: &[Port], values: &[ValueId]) -> bool {
-    ports.len() == values.len() && ports.iter().all(|port| !port.variadic)
+/// Whether `count` values fit, which needs no segments worked out.
+fn can_share(ports: &[Port], count: usize) -> bool {
+    let single = ports.iter().filter(|port| !port.variadic).count();
+    count == single || (count > single && single < ports.len())
 }

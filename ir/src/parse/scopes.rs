@@ -36,17 +36,39 @@ pub(super) struct Scope<'a> {
     blocks: HashMap<&'a [u8], (BlockId, Option<usize>)>,
 }
 
-/// Hashes its last character as an id, which keeps `%120` to `%129` side by side in a table.
-#[derive(PartialEq, Eq)]
-struct ValueName<'a>(&'a [u8]);
+/// A name with its last eight bytes in a word, so that most are compared and hashed without a call.
+#[derive(Eq)]
+struct ValueName<'a> {
+    head: &'a [u8],
+    tail: u64,
+}
 
+impl<'a> ValueName<'a> {
+    #[inline]
+    fn new(name: &'a [u8]) -> Self {
+        match name.split_last_chunk() {
+            Some((head, &tail)) => Self { head, tail: u64::from_be_bytes(tail) },
+            None => Self { head: &[], tail: name.iter().fold(0, |tail, &byte| tail << 8 | u64::from(byte)) },
+        }
+    }
+}
+
+impl PartialEq for ValueName<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.tail == other.tail
+            && self.head.len() == other.head.len()
+            && self.head.iter().zip(other.head).all(|(a, b)| a == b)
+    }
+}
+
+/// The end is hashed as an id, which keeps `%120` to `%129` side by side in a table.
 impl Hash for ValueName<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        if let Some((&last, stem)) = self.0.split_last() {
-            hasher.write(stem);
-            hasher.write_u32(last.into());
-        }
+        hasher.write(self.head);
+        hasher.write_u32((self.tail >> 32) as u32);
+        hasher.write_u32(self.tail as u32);
     }
 }
 
@@ -104,7 +126,7 @@ impl<'a> Parser<'a> {
 
     #[inline]
     fn resolve(&mut self, &Operand { name, number, at }: &Operand<'a>, ty: Type) -> Parsed<ValueId> {
-        let (value, origin) = match self.scope.values.get(&ValueName(name)) {
+        let (value, origin) = match self.scope.values.get(&ValueName::new(name)) {
             Some(binding) if number < binding.count => {
                 (ValueId::new(binding.first.index() + number as usize), binding.at as usize)
             }
@@ -132,7 +154,7 @@ impl<'a> Parser<'a> {
     /// Names `count` values from `first` on.
     #[inline]
     pub(super) fn define(&mut self, Operand { name, at, .. }: Operand<'a>, first: ValueId, count: u32) -> Parsed {
-        match self.scope.values.entry(ValueName(name)) {
+        match self.scope.values.entry(ValueName::new(name)) {
             Entry::Vacant(entry) => _ = entry.insert(Binding { first, count, at: at as u32 }),
             Entry::Occupied(entry) => {
                 let error = Diagnostic::error(Loc::at(at), format!("`{}` is defined twice", name.escape_ascii()));

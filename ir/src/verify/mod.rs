@@ -96,10 +96,10 @@ fn check_declaration(ir: &Ir, op: OpId, info: &OpInfo) -> Result {
             ports.iter().map(|port| format!("{}{}", port.name, if port.variadic { "..." } else { "" })).collect();
         Err(ir.error(op, format!("cannot have {count} {what}")).hint(format!("its {what} are ({})", names.join(", "))))
     };
-    if !ir.operands_fit(op) {
+    if !ir.operands_fit(op, info.operands) {
         return misfit("operands", ir.operands(op).len(), info.operands);
     }
-    if !ir.results_fit(op) {
+    if !ir.results_fit(op, info.results) {
         return misfit("results", ir.results(op).len(), info.results);
     }
     if info.dialect != Dialect::Cf && !ir.successors(op).is_empty() {
