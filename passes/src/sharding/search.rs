@@ -3,7 +3,6 @@
 use std::collections::hash_map::Entry;
 
 use gantry_ir::{DYNAMIC, Use};
-use smallvec::SmallVec;
 
 use crate::prelude::*;
 use crate::support::control_flow::callee_of;
@@ -19,10 +18,10 @@ pub struct Search {
 }
 
 /// What was found from each value, and how many steps away.
-type Outcomes = HashMap<ValueId, Option<(usize, Found)>>;
+type Outcomes = HashMap<ValueId, Option<(u32, Found)>>;
 
 /// The values that a search goes on with.
-type Next = SmallVec<[ValueId; 4]>;
+type Next = Vec<ValueId>;
 
 /// What ends a search.
 #[derive(Clone, Copy)]
@@ -61,22 +60,24 @@ impl Search {
     /// Among an argument's users the nearest wins. Among a returned value's sources, the last operand's does.
     fn find(&mut self, ir: &Ir, side: Side, start: ValueId) -> Option<Found> {
         let outcomes = if side == Side::Args { &mut self.among_users } else { &mut self.among_sources };
-        // A value comes twice: first to list its next values, and with them once they are settled.
-        let mut pending: Vec<(ValueId, Option<Next>)> = vec![(start, None)];
+        // A value comes twice: first to add its next values to `next`, then with their place there once they are settled.
+        let (mut pending, mut next) = (vec![(start, None::<u32>)], Next::new());
         while let Some((value, settled)) = pending.pop() {
-            if let Some(next) = settled {
-                let mut beyond = next.iter().filter_map(|value| outcomes[value]);
+            if let Some(first) = settled {
+                let mut beyond = next.drain(first as usize..).filter_map(|value| outcomes[&value]);
                 let best = if side == Side::Args { beyond.min_by_key(|&(steps, _)| steps) } else { beyond.next_back() };
                 outcomes.insert(value, best.map(|(steps, found)| (steps + 1, found)));
             } else if let Entry::Vacant(entry) = outcomes.entry(value) {
-                let mut next = Next::new();
+                let first = next.len();
                 let found = match side {
                     Side::Args => ir.uses(value).find_map(|used| look_at_use(ir, value, used, &mut next)),
                     Side::Results => look_at_source(ir, value, &mut next),
                 };
-                if entry.insert(found.map(|found| (0, found))).is_none() && !next.is_empty() {
-                    pending.push((value, Some(next.clone())));
-                    pending.extend(next.into_iter().map(|value| (value, None)));
+                if entry.insert(found.map(|found| (0, found))).is_some() {
+                    next.truncate(first);
+                } else if next.len() > first {
+                    pending.push((value, Some(first as u32)));
+                    pending.extend(next[first..].iter().map(|&value| (value, None)));
                 }
             }
         }

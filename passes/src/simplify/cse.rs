@@ -23,11 +23,14 @@ fn run(ir: &mut Ir, root: OpId, cx: &mut PassContext) -> Result {
 
 struct Merger<'a> {
     callees: &'a Callees,
-    /// The ops that dominate the current one, by their hash, latest last.
-    available: HashMap<u64, SmallVec<[OpId; 2]>>,
-    /// The hashes in the order in which they were added, so that leaving a block can take its own away.
-    added: Vec<u64>,
+    /// The ops that dominate the current one, latest last.
+    available: HashMap<Key, SmallVec<[OpId; 2]>>,
+    /// The keys in the order in which they were added, so that leaving a block can take its own away.
+    added: Vec<Key>,
 }
+
+/// An op's last operand, and a hash of the rest of it. Ops that are alike then lie in the table as they do in the block.
+type Key = (u32, Option<ValueId>);
 
 /// When an equal op can stand in for one.
 enum Reuse {
@@ -64,8 +67,8 @@ impl<'a> Merger<'a> {
         if count == 0 {
             (self.available, self.added) = Default::default();
         }
-        for hash in self.added.drain(count..) {
-            self.available.get_mut(&hash).and_then(SmallVec::pop);
+        for key in self.added.drain(count..) {
+            self.available.get_mut(&key).and_then(SmallVec::pop);
         }
     }
 
@@ -108,10 +111,12 @@ impl<'a> Merger<'a> {
 
     fn merge(&mut self, ir: &mut Ir, op: OpId, still_valid: impl Fn(&Ir, OpId) -> bool) {
         let mut hasher = self.available.hasher().build_hasher();
-        (ir.name(op), ir.attrs(op), operand_key(ir, op)).hash(&mut hasher);
+        let mut operands = operand_key(ir, op);
+        let last = operands.pop();
+        (ir.name(op), ir.attrs(op), operands).hash(&mut hasher);
         ir.results(op).iter().for_each(|&result| ir.ty(result).hash(&mut hasher));
-        let hash = hasher.finish();
-        let candidates = self.available.entry(hash).or_default();
+        let key = (hasher.finish() as u32, last);
+        let candidates = self.available.entry(key).or_default();
         match candidates
             .iter()
             .copied()
@@ -124,7 +129,7 @@ impl<'a> Merger<'a> {
             }
             None => {
                 candidates.push(op);
-                self.added.push(hash);
+                self.added.push(key);
             }
         }
     }
