@@ -47,7 +47,7 @@ pub struct Args {
     /// Listen beyond loopback without TLS, as behind a proxy that ends it; tokens then travel in the clear
     #[arg(long, env = "GANTRY_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
-    /// How many sessions may run at once; further clients wait
+    /// How many sessions may run at once, three quarters of them for one identity; further clients wait
     #[arg(long, env = "GANTRY_MAX_SESSIONS", value_name = "N", default_value = "512")]
     max_sessions: NonZeroUsize,
     /// How many requests each identity may make in a second

@@ -12,6 +12,7 @@ mod executor;
 pub mod farm;
 mod in_flight;
 mod metrics;
+mod places;
 mod port;
 mod scheduler;
 mod server;

@@ -129,6 +129,21 @@ fn clients_wait_for_a_full_server() {
 }
 
 #[test]
+fn one_identity_cannot_take_every_session() {
+    let server = gated_server(&["--max-sessions", "2"]);
+    let (ci, ada) = (server.user("submit", "ci"), server.user("submit", "ada"));
+    let first = gated_build(&ci, 1, &[]);
+    running(&server, 1);
+    let second = gated_build(&ci, 2, &[]);
+    wait_until("the second client to wait", || second.stderr().contains("waiting: ci has 1 of the 2 sessions"));
+    ada.sandbox.write("m.mlir", launches(&[3]));
+    ada.build(&["m.mlir"]);
+    server.sandbox.write("open", "");
+    first.finish().success();
+    second.finish().success();
+}
+
+#[test]
 fn a_session_ends_by_its_timeout_or_ctrl_c_but_outlives_a_killed_client() {
     let server = gated_server(&[]);
     let ci = server.user("submit", "ci");

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use actix::Addr;
 use actix_web::{ResponseError, get, web};
 use gantry_store::Store;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use utoipa::{
     OpenApi,
     openapi::security::{Http, HttpAuthScheme, SecurityScheme},
@@ -26,6 +26,7 @@ use utoipa::{
 pub use self::{access::Caller, error::ApiError};
 use crate::{
     coordinator::{Coordinator, Used},
+    places::Places,
     services::Services,
     uploads::Uploads,
 };
@@ -80,8 +81,7 @@ pub struct Api {
     services: Arc<Services>,
     coordinator: Addr<Coordinator>,
     pub(crate) uploads: Arc<Uploads>,
-    /// One for each session that a server may yet take.
-    places: Arc<Semaphore>,
+    places: Arc<Places>,
     /// Each client that follows a session holds a receiver.
     pub(crate) feeds: watch::Sender<()>,
 }
@@ -93,7 +93,7 @@ impl Api {
             services: services.clone(),
             coordinator,
             uploads: Arc::default(),
-            places: Arc::new(Semaphore::new(max_sessions.min(Semaphore::MAX_PERMITS))),
+            places: Places::new(max_sessions),
             feeds: watch::Sender::new(()),
         }
     }

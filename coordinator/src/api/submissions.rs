@@ -14,15 +14,15 @@ use gantry_schema::{
     now_us,
 };
 use gantry_store::Submission;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use utoipa::OpenApi;
 
 use super::{Api, ApiError, Caller, builds, follow};
 use crate::{
     Limits, compression,
     coordinator::Open,
+    places::NoPlace,
     session::{Following, Submitted},
-    uploads::Claim,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -140,9 +140,8 @@ async fn submit_build(
     let retry = header_text(&http, RETRY_HEADER).map_or_else(|| session.to_string(), String::from);
     let key = Digest::of(format!("{} {identity} {retry}", Digest::of(&body)).as_bytes());
     let submission = Submission { session, identity, accepted_us: now_us(), restarts: 0, request };
-    let place = api.places.clone().try_acquire_owned().ok();
     // On a task of its own, so that hanging up cannot leave a submission accepted but not begun.
-    let taken = actix::spawn(take(api.clone(), submission, key, place)).await.map_err(ApiError::internal)??;
+    let taken = actix::spawn(take(api.clone(), submission, key)).await.map_err(ApiError::internal)??;
     let following = match taken {
         Taken::Opened(following) => following,
         Taken::Earlier(id) => match follow::attach(&api, caller.owner(), id).await? {
@@ -152,12 +151,7 @@ async fn submit_build(
         Taken::Missing(modules) => {
             return Ok(HttpResponse::build(StatusCode::FAILED_DEPENDENCY).json(MissingInputs { modules }));
         }
-        Taken::Full => {
-            return Err(ApiError::overloaded(
-                format!("the server is full, at {} sessions", limits.sessions),
-                RETRY_AFTER,
-            ));
-        }
+        Taken::Refused(reason) => return Err(ApiError::overloaded(reason, RETRY_AFTER)),
     };
     Ok(follow::respond(api, Some(caller), following, wanted))
 }
@@ -167,34 +161,29 @@ enum Taken {
     /// The request is a retry.
     Earlier(SessionId),
     Missing(Vec<u32>),
-    Full,
+    Refused(NoPlace),
 }
 
-async fn take(
-    api: web::Data<Api>,
-    submission: Submission,
-    key: Digest,
-    place: Option<OwnedSemaphorePermit>,
-) -> Result<Taken, ApiError> {
-    let (uploads, session, has_place) = (api.uploads.clone(), submission.session, place.is_some());
-    let accept = move |store: &gantry_store::Store| -> gantry_store::Result<Result<(Submission, Claim), Taken>> {
-        match store.submissions().find(&key)? {
-            Some(earlier) => return Ok(Err(Taken::Earlier(earlier))),
-            None if !has_place => return Ok(Err(Taken::Full)),
-            None => {}
-        }
+async fn take(api: web::Data<Api>, submission: Submission, key: Digest) -> Result<Taken, ApiError> {
+    let (uploads, session, place) = (api.uploads.clone(), submission.session, api.places.take(&submission.identity));
+    let accept = move |store: &gantry_store::Store| -> gantry_store::Result<Result<Open, Taken>> {
+        let place = match (store.submissions().find(&key)?, place) {
+            (Some(earlier), _) => return Ok(Err(Taken::Earlier(earlier))),
+            (None, Err(reason)) => return Ok(Err(Taken::Refused(reason))),
+            (None, Ok(place)) => place,
+        };
         let inputs = uploads.claim(store, &submission.identity, &submission.request)?;
         if !inputs.missing.is_empty() {
             return Ok(Err(Taken::Missing(inputs.missing)));
         }
         let accepted = store.submissions().accept(&submission, &key)?;
-        Ok(if accepted == session { Ok((submission, inputs)) } else { Err(Taken::Earlier(accepted)) })
+        let open = Open(submission, Submitted { _inputs: inputs, _place: place });
+        Ok(if accepted == session { Ok(open) } else { Err(Taken::Earlier(accepted)) })
     };
-    let (submission, inputs) = match api.with_store(accept).await? {
-        Ok(accepted) => accepted,
+    let opened = match api.with_store(accept).await? {
+        Ok(open) => api.coordinator.send(open).await?,
         Err(other) => return Ok(other),
     };
-    let opened = api.coordinator.send(Open(submission, Submitted { _inputs: inputs, _place: place })).await?;
     if opened.is_err() {
         api.with_store(move |store| store.submissions().withdraw(session, &key)).await?;
     }
@@ -218,7 +207,7 @@ pub async fn resume(api: &Api) -> Result<(), ApiError> {
     };
     for (submission, inputs) in api.with_store(read).await? {
         log::info!("resuming session {}", submission.session);
-        let submitted = Submitted { _inputs: inputs, _place: api.places.clone().try_acquire_owned().ok() };
+        let submitted = Submitted { _inputs: inputs, _place: api.places.take_back(&submission.identity) };
         api.coordinator.send(Open(submission, submitted)).await??;
     }
     Ok(())

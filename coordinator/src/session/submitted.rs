@@ -5,10 +5,10 @@ use std::sync::Arc;
 use actix::{ActorContext, Addr, AsyncContext, Context, Handler, Message, Recipient};
 use gantry_schema::{BuildMessage, Diagnostic, Event, EventKind, SessionRecord, Severity};
 use gantry_store::Submission;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 
 use super::{GiveUp, Opening, Running, Session};
-use crate::{api::ApiError, cache::Cache, coordinator::Ended, services::Services, uploads::Claim};
+use crate::{api::ApiError, cache::Cache, coordinator::Ended, places::Place, services::Services, uploads::Claim};
 
 /// A session that takes the server down with it must not do so for ever.
 const MAX_RESTARTS: u32 = 10;
@@ -18,8 +18,7 @@ const MAX_FOLLOWERS: usize = 16;
 /// What a session holds from its acceptance to its end.
 pub struct Submitted {
     pub _inputs: Claim,
-    /// A resumed session runs even if the server's limit has been lowered.
-    pub _place: Option<OwnedSemaphorePermit>,
+    pub _place: Place,
 }
 
 /// A follower's end of a session. If the messages end before `Closed`, the session goes on without it.
