@@ -56,6 +56,10 @@ pub fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>
         .prefix(".gantry-")
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(directory)?;
+    // A private file stays private.
+    if let Ok(old) = fs::metadata(path) {
+        file.as_file().set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+    }
     write(file.as_file_mut())?;
     file.persist(path)?;
     Ok(())
