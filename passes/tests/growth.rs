@@ -51,6 +51,37 @@ fn lifting_refuses_branches_that_share_their_functions_at_every_level() {
     assert!(refusal.unwrap_err().contains("limit of 10000000"));
 }
 
+/// A cluster, and functions that each call the next from inside `depth` regions.
+fn call_chain(length: usize, depth: usize) -> String {
+    let call = |callee: usize| {
+        let attributes = format!(r#"{{f = @f{callee}, config = "", config_proto = "", executor_type = ""}}"#);
+        format!(r#""tf.StatefulPartitionedCall"(%p) {attributes} : (tensor<i1>) -> ()"#)
+    };
+    let end = r#""tf.Yield"() : () -> ()"#;
+    let open = r#""tf.IfRegion"(%p) ({"#.repeat(depth);
+    let close = format!("{end} }}, {{ {end} }}) {{is_stateless = false}} : (tensor<i1>) -> ()").repeat(depth);
+    let cluster = format!(r#""tf_device.cluster"() ({{ {} tf_device.return }}) : () -> ()"#, call(0));
+    let function = |index| {
+        let inner = if index + 1 < length { call(index + 1) } else { String::new() };
+        format!("func.func private @f{index}(%p: tensor<i1>) {{ {open} {inner} {close} return }}\n")
+    };
+    format!("func.func @main(%p: tensor<i1>) {{ {cluster} return }}\n") + &String::from_iter((0..length).map(function))
+}
+
+#[test]
+fn a_long_chain_of_calls_does_not_overflow_the_stack() {
+    // On a test's own thread, whose stack is small.
+    let chain = call_chain(20_000, 0);
+    for (pass, functions) in [("tf-resource-op-lifting", 20_001), ("tf-shape-inference", 20_001), ("inline", 1)] {
+        assert_eq!(run(pass, &chain).unwrap().matches("func.func").count(), functions, "{pass}");
+    }
+}
+
+#[test]
+fn inlining_refuses_to_stack_regions_without_end() {
+    assert!(run("inline", &call_chain(1200, 10)).unwrap_err().contains("deeper than the limit of 10000"));
+}
+
 #[test]
 fn a_value_that_is_its_own_source_is_not_followed() {
     let identity = |to: &str, from: &str| format!(r#"%{to} = "tf.Identity"(%{from}) : (i1) -> i1"#);

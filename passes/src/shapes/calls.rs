@@ -7,6 +7,7 @@ use super::driver::{Inference, Outcome};
 use super::types::{intersect, meet};
 use crate::prelude::*;
 use crate::support::build::defined_by;
+use crate::support::stack;
 
 /// A callee below this many calls waits in the queue instead, so that the stack stays small.
 const MAX_CALL_DEPTH: usize = 4096;
@@ -178,7 +179,7 @@ impl Inference<'_> {
         }
         let before = self.edits;
         self.calls.active.insert(function);
-        let outcome = self.converge(self.ir.regions(function)[0])?;
+        let outcome = stack::for_callee(|| self.converge(self.ir.regions(function)[0]))?;
         self.calls.active.remove(&function);
         let moved_casts = self.refine_returns(function)?;
         if self.edits != before {

@@ -12,6 +12,7 @@ pub mod names;
 pub mod outline;
 pub mod replicate;
 pub mod sharding;
+pub mod stack;
 pub mod topology;
 pub mod variables;
 pub mod wrap;

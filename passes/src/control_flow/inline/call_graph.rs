@@ -4,6 +4,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::analysis::callees::functions_run_by;
 use crate::prelude::*;
+use crate::support::stack;
 
 pub struct CallGraph {
     /// The functions with a body, in order.
@@ -62,7 +63,7 @@ impl CallGraph {
         let node = |function| self.functions.get_index_of(function).map(NodeIndex::new);
         // The graph gives a node's newest edge first.
         graph.extend_with_edges(self.edges.iter().rev().filter_map(|(caller, callee)| node(caller).zip(node(callee))));
-        let groups = petgraph::algo::tarjan_scc(&graph).into_iter();
+        let groups = stack::for_search(graph.node_count(), || petgraph::algo::tarjan_scc(&graph)).into_iter();
         groups.map(|group| group.into_iter().map(|node| self.functions[node.index()]).collect()).collect()
     }
 

@@ -14,6 +14,8 @@ use crate::prelude::*;
 const MAX_COPIED_OPS: usize = 1 << 21;
 /// Calls nested deeper than this are inlined from the top, so that no op moves once for every level.
 const DEEP: usize = 64;
+/// Inlining stacks the regions of a chain of functions, and later passes recurse into regions.
+const MAX_REGION_DEPTH: usize = 10_000;
 
 register!(
     Pass::module("inline", "Replaces calls with the bodies of their callees", run)
@@ -41,6 +43,7 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
     let (freedoms, dead) = Default::default();
     let mut inliner = Inliner { graph, freedoms, dead, threshold, copied: 0 };
     inliner.flatten_deep_calls(ir, &groups)?;
+    check_depth(ir, module)?;
     let callees = cleanup.iter().any(|step| step.pass.reads_callees).then(|| Callees::of(ir));
     for group in &groups {
         for _ in 0..cx.number("max-iterations").max(1) {
@@ -63,9 +66,22 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
             if !inliner.inline_into(ir, group)? {
                 break;
             }
+            group.iter().try_for_each(|&function| check_depth(ir, function))?;
         }
     }
     inliner.dead.into_iter().for_each(|function| ir.erase(function));
+    Ok(())
+}
+
+fn check_depth(ir: &Ir, root: OpId) -> Result {
+    let mut pending = vec![(root, 0)];
+    while let Some((op, depth)) = pending.pop() {
+        if depth > MAX_REGION_DEPTH {
+            return Err(ir.error(op, format!("is nested deeper than the limit of {MAX_REGION_DEPTH} once inlined")));
+        }
+        let inner = ir.child_blocks(op).flat_map(|block| ir.ops(block));
+        pending.extend(inner.filter(|&inner| !ir.regions(inner).is_empty()).map(|inner| (inner, depth + 1)));
+    }
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use super::copies::Copies;
 use super::functions::{retain_function_args, update_signature};
 use crate::prelude::*;
 use crate::support::control_flow::{ControlFlow, Kind};
+use crate::support::stack;
 
 /// The `shared_name` by which a `VarHandleOp` asks for a variable of its own.
 const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
@@ -73,7 +74,7 @@ impl Cleanup<'_> {
         }
         if self.cleaned.insert(function, self.copies.made()) != Some(self.copies.made()) {
             self.copies.enter(ir, function)?;
-            self.clean(ir, function)?;
+            stack::for_callee(|| self.clean(ir, function))?;
         }
         self.active.remove(&function);
         Ok(())

@@ -13,8 +13,8 @@ use self::cleanup::Cleanup;
 use self::copies::Copies;
 use self::functions::LiftedCallee;
 use crate::prelude::*;
-use crate::support::build;
 use crate::support::control_flow::{ControlFlow, Kind};
+use crate::support::{build, stack};
 
 register!(Pass::module("tf-resource-op-lifting", "Moves reads and writes of variables out of clusters", run).differs(
     "A read or write stays in place where moving or dropping it would cross another use of its variable. \
@@ -80,7 +80,7 @@ impl Lifter {
                 self.copies.enter(ir, ir.block_owner(body))?;
             }
             // What cannot be lifted stays where it is, which is still a right program.
-            if let Err(refusal) = self.lift_within(ir, body) {
+            if let Err(refusal) = stack::for_callee(|| self.lift_within(ir, body)) {
                 self.warnings.push(Diagnostic::warning(refusal.loc, refusal.message));
                 access::forward_writes(ir, body);
             }
@@ -100,7 +100,7 @@ impl Lifter {
         let callee = ir.block_owner(body);
         if !self.callees.contains_key(&callee) {
             self.callees.insert(callee, None);
-            self.lift_within(ir, body)?;
+            stack::for_callee(|| self.lift_within(ir, body))?;
             self.callees.insert(callee, LiftedCallee::new(ir, callee, &mut self.copies)?);
         }
         if let Some(lifted) = &self.callees[&callee] {
