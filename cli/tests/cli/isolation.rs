@@ -134,6 +134,16 @@ fn sizes_are_limited_before_and_after_decompression() {
 }
 
 #[test]
+fn an_endless_pipeline_is_refused_before_it_is_written_out() {
+    let server = Server::start(&[]);
+    let ci = server.user("submit", "ci");
+    for (presets, complaint) in [(200_000, "more than 2000 passes"), (300_000, "longer than the limit of 1 MiB")] {
+        let body = json!({"options": {"pipeline": vec!["tpu"; presets].join(",")}});
+        assert!(stream(request(&ci, Method::POST, "/v1/submissions").json(&body).send().unwrap()).contains(complaint));
+    }
+}
+
+#[test]
 fn an_identity_past_its_rate_is_told_to_wait_and_its_client_does() {
     let server = Server::start(&["--rate-limit", "1"]);
     let (ada, bo) = (server.user("submit", "ada"), server.user("submit", "bo"));

@@ -9,6 +9,9 @@ use super::{PRESETS, Pipeline, PipelineError, Stage, Step, ToolStage, options, p
 use crate::placement::set_devices::DeviceList;
 use crate::{Partition, Pass, Scope};
 
+/// With presets written out. Each module of a build plans its own copy.
+const MAX_PASSES: usize = 2000;
+
 /// A checked pipeline text. It may leave the choice of preset to each module.
 #[derive(Clone)]
 pub struct Recipe {
@@ -51,6 +54,7 @@ impl Recipe {
         recipe
             .add(&Element { name: "gantry-set-devices".into(), offset: 0, options, children: None }, Anchor::Module)?;
         recipe.items.extend(self.items);
+        recipe.check_length(0)?;
         Ok(recipe)
     }
 
@@ -76,7 +80,16 @@ impl Recipe {
     }
 
     fn add_all(&mut self, elements: &[Element], anchor: Anchor) -> Result<(), PipelineError> {
-        elements.iter().try_for_each(|element| self.add(element, anchor))
+        elements
+            .iter()
+            .try_for_each(|element| self.add(element, anchor).and_then(|()| self.check_length(element.offset)))
+    }
+
+    fn check_length(&self, offset: usize) -> Result<(), PipelineError> {
+        if self.items.len() > MAX_PASSES {
+            return Err(PipelineError::new(offset, format!("the pipeline has more than {MAX_PASSES} passes")));
+        }
+        Ok(())
     }
 
     fn add(&mut self, element: &Element, anchor: Anchor) -> Result<(), PipelineError> {
@@ -99,7 +112,10 @@ impl Recipe {
                 }
                 _ if anchor != Anchor::Module => return Err(on_module()),
                 _ if !element.options.is_empty() => return Err(error(format!("the preset `{name}` takes no options"))),
-                Some(text) => self.add_all(&syntax::parse(&text)?, anchor)?,
+                Some(text) => {
+                    let in_preset = |cause: PipelineError| error(cause.message);
+                    self.add_all(&syntax::parse(&text)?, anchor).map_err(in_preset)?;
+                }
                 None => self.items.push(Item::Auto),
             }
             return Ok(());

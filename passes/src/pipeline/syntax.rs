@@ -4,6 +4,7 @@ use super::PipelineError;
 
 /// Anchors only go two deep; the rest is room for a clear message about a misplaced one.
 const MAX_NESTING: usize = 8;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Element {
@@ -17,6 +18,9 @@ pub(super) struct Element {
 
 pub(super) fn parse(text: &str) -> Result<Vec<Element>, PipelineError> {
     let mut parser = Parser { text, rest: text };
+    if text.len() > MAX_BYTES {
+        return Err(parser.error(&format!("the pipeline is longer than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
     let elements = parser.list(0)?;
     if parser.rest.is_empty() { Ok(elements) } else { Err(parser.error("expected `,` or the end of the pipeline")) }
 }
