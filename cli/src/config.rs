@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     env, fs,
+    io::Read,
     os::unix::fs::MetadataExt,
     path::{self, Path, PathBuf},
 };
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::{daemon::parse_duration, exit::Failure, home::Home};
 
 pub const FILE_NAME: &str = "gantry.toml";
+const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Config {
     pub build: BuildDefaults,
@@ -69,12 +71,12 @@ impl Config {
             path.as_deref().map(read).transpose()?.unwrap_or_default();
         let base = path.as_deref().and_then(Path::parent).unwrap_or(&here);
 
-        build.out_dir = build.out_dir.map(|directory| base.join(directory));
+        build.out_dir = build.out_dir.map(|directory| resolve(&directory, base));
         for words in commands.values_mut().map(|settings| &mut settings.command) {
             words[0] = program(&words[0], base).display().to_string();
             // The command runs elsewhere, so a script or a plugin beside the file needs its full path.
-            for word in words.iter_mut().skip(1).filter(|word| base.join(word).is_file()) {
-                *word = base.join(&word).display().to_string();
+            for word in words.iter_mut().skip(1).filter(|word| resolve(word, base).is_file()) {
+                *word = resolve(&word, base).display().to_string();
             }
         }
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
@@ -101,7 +103,9 @@ impl Config {
 /// Above the working directory, as in `/tmp`, the file may be a stranger's, and it can name commands.
 fn find(here: &Path) -> Result<Option<PathBuf>, Failure> {
     let found = here.ancestors().map(|directory| directory.join(FILE_NAME));
-    let Some((file, path)) = found.filter_map(|path| Some((fs::metadata(&path).ok()?, path))).next() else {
+    // A broken link is found too, or the build would go on with other settings.
+    let metadata = |path: &Path| fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).ok();
+    let Some((file, path)) = found.filter_map(|path| Some((metadata(&path)?, path))).next() else {
         return Ok(None);
     };
     let owners = [0, rustix::process::geteuid().as_raw(), fs::metadata(here).map_or(0, |directory| directory.uid())];
@@ -114,11 +118,18 @@ fn find(here: &Path) -> Result<Option<PathBuf>, Failure> {
 
 fn read(path: &Path) -> Result<File, Failure> {
     let name = path.display();
-    let text = fs::read_to_string(path).map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
-    let file: File = toml::from_str(&text).map_err(|error| {
-        let line = text.as_bytes()[..error.span().map_or(0, |span| span.start)].split(|&byte| byte == b'\n').count();
-        Failure::usage(format!("{name}:{line}: {}", error.message()))
-    })?;
+    let mut bytes = Vec::new();
+    let read = fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))? as u64 > MAX_BYTES {
+        return Err(Failure::usage(format!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let fault_at = |offset: usize, cause: &str| {
+        Failure::usage(format!("{name}:{}: {cause}", bytes[..offset].split(|&byte| byte == b'\n').count()))
+    };
+    let text = str::from_utf8(&bytes)
+        .map_err(|error| fault_at(error.valid_up_to(), "this line is not UTF-8").hint("save the file as UTF-8"))?;
+    let file: File =
+        toml::from_str(text).map_err(|error| fault_at(error.span().map_or(0, |span| span.start), error.message()))?;
     for (command, settings) in &file.commands {
         let is_word = command.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if !is_word || command.is_empty() || command == TENSORFLOW {
@@ -138,7 +149,14 @@ fn program(name: &str, base: &Path) -> PathBuf {
     let mut candidates = env::split_paths(&search).filter(|directory| directory.is_absolute());
     candidates
         .find_map(|directory| Some(directory.join(name)).filter(|path| path.is_file()))
-        .unwrap_or_else(|| base.join(name))
+        .unwrap_or_else(|| resolve(name, base))
+}
+
+fn resolve(path: impl AsRef<Path>, base: &Path) -> PathBuf {
+    match (path.as_ref().strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => base.join(path),
+    }
 }
 
 fn milliseconds<'de, D: Deserializer<'de>>(text: D) -> Result<Option<u64>, D::Error> {

@@ -59,15 +59,16 @@ impl Ir {
 impl Position {
     fn at(source: &[u8], offset: usize) -> Option<Position> {
         let (before, after) = source.split_at_checked(offset)?;
-        let head = &before[memchr::memrchr(b'\n', before).map_or(0, |newline| newline + 1)..];
+        let head = &before[memchr::memrchr2(b'\n', b'\r', before).map_or(0, |newline| newline + 1)..];
         let head = head.strip_prefix(crate::parse::BYTE_ORDER_MARK).unwrap_or(head);
-        let tail = after[..memchr::memchr(b'\n', after).unwrap_or(after.len())].trim_ascii_end();
+        let tail = after[..memchr::memchr2(b'\n', b'\r', after).unwrap_or(after.len())].trim_ascii_end();
         // Control characters would let the input drive the user's terminal.
         let shown = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, " ");
         let cut = |part: &[u8]| if part.len() > EXCERPT_REACH { "..." } else { "" };
         let lead = cut(head).to_owned() + &shown(&head[head.len().saturating_sub(EXCERPT_REACH)..]);
+        let lone_returns = memchr::memchr_iter(b'\r', before).filter(|&at| source.get(at + 1) != Some(&b'\n'));
         Some(Position {
-            line: memchr::memchr_iter(b'\n', before).count() as u32 + 1,
+            line: (memchr::memchr_iter(b'\n', before).count() + lone_returns.count()) as u32 + 1,
             column: head.len() as u32 + 1,
             excerpt_offset: lead.len() as u32,
             excerpt: lead + &shown(&tail[..tail.len().min(EXCERPT_REACH)]) + cut(tail),

@@ -1,8 +1,12 @@
 //! Toolchains: the programs outside Gantry that run some of its jobs.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::{Digest, KeyBuilder, Partition, names::named_enum};
@@ -71,6 +75,7 @@ pub struct Toolchain {
 pub struct ToolchainSettings {
     /// The interpreter that has TensorFlow and JAX.
     #[schema(value_type = String)]
+    #[serde(serialize_with = "as_text")]
     pub python: PathBuf,
     pub xla_flags: String,
     /// The TensorFlow passes that pipelines may name, each as `name` or `name{option option}`, if not the default ones.
@@ -82,6 +87,11 @@ pub struct ToolchainSettings {
     /// How many bytes one job may keep resident.
     pub memory: Option<u64>,
     pub commands: BTreeMap<String, CommandSettings>,
+}
+
+/// A home whose name is not UTF-8 must not fail the builds that need no toolchain.
+fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

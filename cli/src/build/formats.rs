@@ -50,13 +50,18 @@ fn pack(directory: &Path) -> io::Result<Bytes> {
     names.retain(|name| name.file_stem().is_some_and(|stem| stem == "variables"));
     names.push(GRAPH.into());
     names.sort();
+    let too_large = || io::Error::other(format!("a SavedModel is at most {} GiB", MAX_MODULE_BYTES >> 30));
+    let sizes = names.iter().map(|name| Ok(fs::metadata(directory.join(name))?.len()));
+    if sizes.sum::<io::Result<u64>>()? > MAX_MODULE_BYTES {
+        return Err(too_large());
+    }
     let mut archive = tar::Builder::new(Vec::new());
     for name in names {
         let (bytes, mut header) = (inputs::read(&directory.join(&name))?, tar::Header::new_gnu());
         header.set_size(bytes.len() as u64);
         archive.append_data(&mut header, name, &bytes[..])?;
         if archive.get_ref().len() as u64 > MAX_MODULE_BYTES {
-            return Err(io::Error::other(format!("a SavedModel is at most {} GiB", MAX_MODULE_BYTES >> 30)));
+            return Err(too_large());
         }
     }
     Ok(archive.into_inner()?.into())

@@ -13,6 +13,7 @@ mod faults;
 mod function_cache;
 mod isolation;
 mod metadata;
+mod odd_files;
 mod opt;
 mod random_programs;
 mod restarts;

@@ -55,10 +55,10 @@ impl<'a> Parser<'a> {
             // It would be printed between angle brackets, where `->` closes nothing.
             return Err(self.error(end - 1, "this name cannot end with `-`"));
         }
-        let body = match (name.dialect, name.keyword, std::str::from_utf8(&body)) {
-            ("quant", "uniform", Ok(text)) => Bytes::from(tidy_quantized(text)),
-            ("tf_type", "gpu_device_metadata" | "version", Ok(text)) => {
-                Bytes::from(text.replace(char::is_whitespace, "").replace('=', " = ").replace(',', ", "))
+        let body = match (name.dialect, name.keyword) {
+            ("quant", "uniform") => respaced(body, tidy_quantized),
+            ("tf_type", "gpu_device_metadata" | "version") => {
+                respaced(body, |text| text.replace('=', " = ").replace(',', ", "))
             }
             _ => body,
         };
@@ -134,10 +134,16 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// Applies `tidy` to the body without its spaces, unless those decide which `>` closes a bracket or are in a string.
+fn respaced(body: Bytes, tidy: impl FnOnce(&str) -> String) -> Bytes {
+    let text = std::str::from_utf8(&body).map(|text| text.replace(char::is_whitespace, ""));
+    let is_plain = |text: &String| !text.ends_with('-') && !["->", ">=", "\""].iter().any(|mark| text.contains(mark));
+    text.ok().filter(is_plain).map_or(body, |text| tidy(&text).into())
+}
+
 /// `uniform<i8:f32, 0.5:0>` as the quant dialect prints it: scales as floats, and no zero point of 0.
 fn tidy_quantized(text: &str) -> String {
-    let text = text.replace(char::is_whitespace, "");
-    let Some((types, parameters)) = text.split_once(',') else { return text };
+    let Some((types, parameters)) = text.split_once(',') else { return text.into() };
     let tidy = |piece: &str| {
         let parameter = piece.trim_end_matches(['{', '}', ',', '>']);
         let (scale, zero_point) = parameter.split_once(':').unwrap_or((parameter, "0"));

@@ -127,6 +127,12 @@ impl Parser<'_> {
                 ("this is MLIR bytecode, not text", "print it as text first, with `tf-opt`")
             }
             [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => ("the file is encoded as UTF-16", "save it as UTF-8"),
+            [0x1F, 0x8B, ..] | [0xFD, b'7', b'z', ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => {
+                ("the file is compressed", "decompress it first")
+            }
+            text if text.starts_with(b"version https://git-lfs.") => {
+                ("this is a Git LFS pointer, not the module", "fetch the module with `git lfs pull`")
+            }
             _ => return Ok(()),
         };
         Err(Box::new(Diagnostic::error(Loc::at(self.pos), message).hint(hint)))

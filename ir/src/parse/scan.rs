@@ -66,7 +66,7 @@ impl<'a> Parser<'a> {
 
     /// Whether a line ends between the last token and the next.
     pub fn at_line_start(&self) -> bool {
-        self.text[self.token_end..self.pos].contains(&b'\n')
+        memchr::memchr2(b'\n', b'\r', &self.text[self.token_end..self.pos]).is_some()
     }
 
     #[inline]

@@ -97,12 +97,31 @@ fn structural_errors() {
 #[test]
 fn other_kinds_of_file() {
     check(
-        &[&b"ML\xEFR\x0DMLIR"[..], b"\xFF\xFEm\0o\0", b"\x08\x01\x12\x03abc", b"module {\n  \"tf.No"],
+        &[
+            &b"ML\xEFR\x0DMLIR"[..],
+            b"\xFF\xFEm\0o\0",
+            b"\x08\x01\x12\x03abc",
+            b"module {\n  \"tf.No",
+            b"\x1F\x8B\x08",
+            b"version https://git-lfs.github.com/spec/v1\n",
+        ],
         expect![[r#"
         1:1: this is MLIR bytecode, not text
         1:1: the file is encoded as UTF-16
         1:1: expected an op, found `\u{8}`
         2:3: the file ends inside this string
+        1:1: the file is compressed
+        1:1: this is a Git LFS pointer, not the module
+    "#]],
+    );
+}
+
+#[test]
+fn every_kind_of_line_end_counts_once() {
+    check(
+        &["// a\n// b\r\n// c\r  ]\r"],
+        expect![[r#"
+        4:3: expected an op, found `]`
     "#]],
     );
 }

@@ -24,11 +24,20 @@ fn every_printed_form_reads_back_as_the_same_module() {
 }
 
 #[test]
+fn respacing_a_dialect_s_text_never_moves_its_closing_bracket() {
+    for value in ["#tf_type.version<a >= 1>", "#tf_type.version<a = 1- >", "!quant.uniform<i8 >= f32>"] {
+        let printed = print(&parse(format!("\"a.b\"() {{value = {value}}} : () -> ()")).unwrap());
+        assert!(printed.contains(value), "{printed}");
+    }
+}
+
+#[test]
 fn files_as_people_save_them_give_the_clean_result() {
     for (path, text) in samples() {
         let clean = print(&parse(&text).unwrap());
         let variants = [
             text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
             format!("\u{FEFF}{text}"),
             text.replace("\n  ", "\n\t"),
             text.trim_end().to_owned(),
