@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 /// A BLAKE3 hash, written as 64 hex digits as `b3sum` does.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
-#[schema(value_type = String)]
+#[schema(value_type = String, pattern = "^[0-9a-fA-F]{64}$")]
 pub struct Digest(pub [u8; 32]);
 
 #[derive(Debug, thiserror::Error)]

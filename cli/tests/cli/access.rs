@@ -72,6 +72,14 @@ fn a_path_written_with_escapes_has_the_same_rule() {
 }
 
 #[test]
+fn a_wrong_method_is_told_the_right_ones() {
+    let server = Server::start(&[]);
+    let request = http_builder().build().unwrap().delete(format!("{}/v1/tokens", server.url));
+    let answer = request.bearer_auth(server.token("admin", "ada")).send().unwrap();
+    assert_eq!((answer.status().as_u16(), answer.headers()["allow"].to_str().unwrap()), (405, "GET, POST"));
+}
+
+#[test]
 fn tokens_are_kept_hashed_and_revoked_while_the_server_runs() {
     let sandbox = Sandbox::new();
     let first = sandbox.gantry(&["token", "create", "--role", "admin", "root"]).run().success().stdout;

@@ -110,6 +110,16 @@ fn the_openapi_document_names_routes_and_schemas_that_exist() {
 }
 
 #[test]
+fn the_openapi_document_spells_values_as_answers_do_and_lists_the_guard_s_errors() {
+    let sandbox = Sandbox::new();
+    sandbox.start_daemon(&[]);
+    let document: Value = sandbox.http().get("http://gantry/openapi.json").send().unwrap().json().unwrap();
+    assert_eq!(document["components"]["schemas"]["Status"]["enum"], serde_json::json!(Status::ALL));
+    let answers = document["paths"]["/v1/sessions/{session}"]["get"]["responses"].as_object().unwrap();
+    assert_eq!(Vec::from_iter(answers.keys()), ["200", "400", "401", "403", "404", "429", "5XX"]);
+}
+
+#[test]
 fn refuses_an_upload_that_is_not_what_was_announced() {
     let sandbox = Sandbox::new();
     sandbox.start_daemon(&[]);
@@ -145,6 +155,11 @@ fn refuses_bad_requests_before_a_session_opens() {
     let post = || sandbox.http().post("http://gantry/v1/builds");
     let huge = request_for(BlobRef { size: u64::MAX, ..BlobRef::of(b"") });
     assert_eq!(post().json(&huge).send().unwrap().status(), 413);
+    let failures = BuildRequest { unreadable: vec![String::new(); 100_001], ..BuildRequest::default() };
+    assert_eq!(post().json(&failures).send().unwrap().status(), 413);
+    let mut tagged = BuildRequest::default();
+    tagged.metadata.tags.insert("notes".into(), "x".repeat(1 << 20));
+    assert_eq!(post().json(&tagged).send().unwrap().status(), 413);
     assert_eq!(post().body("{\"modules\": 3}").send().unwrap().status(), 400);
     assert_eq!(sandbox.daemon()["sessions_started"], 1);
 }

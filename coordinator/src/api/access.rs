@@ -5,7 +5,7 @@
 //! `security(())` opens one to callers without a token.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     future::{Ready, ready},
     num::NonZeroU32,
     time::Duration,
@@ -61,8 +61,8 @@ enum Rule {
 }
 
 pub struct Guard {
-    /// By path pattern and method.
-    rules: HashMap<(String, String), Rule>,
+    /// By path pattern, then by method.
+    rules: HashMap<String, BTreeMap<String, Rule>>,
     rate: NonZeroU32,
     limiter: DefaultKeyedRateLimiter<String>,
 }
@@ -70,11 +70,13 @@ pub struct Guard {
 impl Guard {
     /// `rate` is how many requests each identity may make in a second.
     pub fn new(rate: NonZeroU32) -> Self {
-        let document = serde_json::to_value(super::describe()).expect("the document is JSON");
-        let mut rules = HashMap::new();
+        let document = super::document::describe();
+        let mut rules: HashMap<_, BTreeMap<_, _>> = HashMap::new();
         for (path, operations) in document["paths"].as_object().into_iter().flatten() {
             for (method, operation) in operations.as_object().into_iter().flatten() {
-                rules.extend(rule(&operation["security"][0]).map(|rule| ((path.clone(), method.to_uppercase()), rule)));
+                if let Some(rule) = rule(&operation["security"][0]) {
+                    rules.entry(path.clone()).or_default().insert(method.to_uppercase(), rule);
+                }
             }
         }
         Self { rules, rate, limiter: RateLimiter::keyed(Quota::per_second(rate)) }
@@ -83,8 +85,8 @@ impl Guard {
     fn admit(&self, api: &Api, request: &ServiceRequest) -> Result<Option<Caller>, ApiError> {
         // The path as the router reads it, with escapes undone.
         let pattern = request.resource_map().match_pattern(request.match_info().as_str());
-        let rule = pattern.and_then(|pattern| self.rules.get(&(pattern, request.method().to_string())));
-        let roles = match rule {
+        let methods = pattern.and_then(|pattern| self.rules.get(&pattern));
+        let roles = match methods.and_then(|methods| methods.get(request.method().as_str())) {
             Some(Rule::Open) => return Ok(None),
             Some(Rule::Roles(roles)) => Some(roles),
             None => None,
@@ -95,7 +97,8 @@ impl Guard {
             let message = format!("{} may make {} requests a second", caller.identity, self.rate);
             return Err(ApiError::overloaded(message, Duration::from_secs(1)));
         }
-        let roles = roles.ok_or_else(|| ApiError::not_found("no such route"))?;
+        let methods = methods.ok_or_else(|| ApiError::not_found("no such route"))?;
+        let roles = roles.ok_or_else(|| ApiError::wrong_method(methods.keys().map(String::as_str)))?;
         if !roles.contains(&caller.role) {
             let wanted: Vec<_> = roles.iter().map(|role| role.name()).collect();
             let (identity, role, wanted) = (caller.identity, caller.role, wanted.join(" or "));

@@ -18,6 +18,8 @@ use crate::{
 
 pub const STREAM: &str = "application/x-gantry-build";
 const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// Without the command line, which may name every module. The rest is indexed, and tags are in every listing.
+const MAX_METADATA_BYTES: usize = 1 << 20;
 
 /// Opens a session and streams it, on the local socket only.
 ///
@@ -53,13 +55,19 @@ pub async fn read_request(body: web::Payload) -> Result<Bytes, ApiError> {
 }
 
 pub fn decode_request(body: &[u8]) -> Result<BuildRequest, ApiError> {
-    let request: BuildRequest = serde_json::from_slice(body).map_err(ApiError::bad_request)?;
-    if request.modules.len() > MAX_MODULES {
+    let mut request: BuildRequest = serde_json::from_slice(body).map_err(ApiError::bad_request)?;
+    if request.modules.len() + request.unreadable.len() > MAX_MODULES {
         return Err(ApiError::too_large(format!("a build has at most {MAX_MODULES} modules")));
     }
     if let Some(module) = request.modules.iter().find(|module| module.input.size > MAX_MODULE_BYTES) {
         return Err(ApiError::too_large(format!("{} is over {} GiB", module.name, MAX_MODULE_BYTES >> 30)));
     }
+    let command_line = std::mem::take(&mut request.metadata.command_line);
+    if serde_json::to_vec(&request.metadata).map_err(ApiError::bad_request)?.len() > MAX_METADATA_BYTES {
+        let message = format!("a build's tags and other metadata are at most {} MiB", MAX_METADATA_BYTES >> 20);
+        return Err(ApiError::too_large(message));
+    }
+    request.metadata.command_line = command_line;
     match request.workers {
         Some(0) => Err(ApiError::bad_request("a build needs at least one worker")),
         _ => Ok(request),
@@ -69,7 +77,7 @@ pub fn decode_request(body: &[u8]) -> Result<BuildRequest, ApiError> {
 /// Uploads a module that the session asked for with `input_wanted`.
 #[utoipa::path(
     tag = "builds",
-    request_body(content = Vec<u8>, content_type = "application/octet-stream"),
+    request_body(content_type = "application/octet-stream"),
     responses(
         (status = NO_CONTENT),
         (status = BAD_REQUEST, body = ErrorBody, description = "The bytes are not those that the request named"),

@@ -6,7 +6,10 @@ use actix::MailboxError;
 use actix_web::{
     HttpResponse, ResponseError,
     error::BlockingError,
-    http::{StatusCode, header},
+    http::{
+        StatusCode,
+        header::{self, HeaderName},
+    },
 };
 use gantry_schema::ErrorBody;
 
@@ -15,12 +18,12 @@ use gantry_schema::ErrorBody;
 pub struct ApiError {
     status: StatusCode,
     message: String,
-    retry_after: Option<Duration>,
+    header: Option<(HeaderName, String)>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string(), retry_after: None }
+        Self { status, message: message.to_string(), header: None }
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -33,6 +36,12 @@ impl ApiError {
 
     pub fn not_found(message: impl ToString) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn wrong_method<'a>(allowed: impl Iterator<Item = &'a str>) -> Self {
+        let allowed = Vec::from_iter(allowed).join(", ");
+        let error = Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes {allowed}"));
+        Self { header: Some((header::ALLOW, allowed)), ..error }
     }
 
     pub fn conflict(message: impl ToString) -> Self {
@@ -48,7 +57,8 @@ impl ApiError {
     }
 
     pub fn overloaded(message: impl ToString, retry_after: Duration) -> Self {
-        Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
+        let header = Some((header::RETRY_AFTER, retry_after.as_secs().to_string()));
+        Self { header, ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }
 
     /// Clients wait, and ask again.
@@ -64,8 +74,8 @@ impl ResponseError for ApiError {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
-        if let Some(pause) = self.retry_after {
-            response.insert_header((header::RETRY_AFTER, pause.as_secs()));
+        if let Some(header) = self.header.clone() {
+            response.insert_header(header);
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));

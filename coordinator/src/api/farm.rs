@@ -123,7 +123,7 @@ async fn input(api: web::Data<Api>, path: web::Path<(WorkerId, BatchId, Digest)>
     tag = "farm",
     security(("token" = ["worker"])),
     params(("worker" = String, Path), ("batch" = String, Path)),
-    request_body(content = Vec<u8>, content_type = "application/octet-stream"),
+    request_body(content_type = "application/octet-stream"),
     responses(
         (status = NO_CONTENT),
         (status = BAD_REQUEST, body = ErrorBody),

@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod backup;
 mod builds;
 mod daemon;
+mod document;
 mod error;
 mod farm;
 mod follow;
@@ -15,13 +16,9 @@ mod upkeep;
 use std::sync::Arc;
 
 use actix::Addr;
-use actix_web::{ResponseError, get, web};
+use actix_web::{ResponseError, web};
 use gantry_store::Store;
 use tokio::sync::watch;
-use utoipa::{
-    OpenApi,
-    openapi::security::{Http, HttpAuthScheme, SecurityScheme},
-};
 
 pub use self::{access::Caller, error::ApiError};
 use crate::{
@@ -30,24 +27,6 @@ use crate::{
     services::Services,
     uploads::Uploads,
 };
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Gantry", description = "Builds TensorFlow MLIR programs, and answers questions about past builds."),
-    paths(
-        backup::back_up,
-        builds::submit,
-        builds::upload,
-        builds::cancel,
-        daemon::status,
-        daemon::stop,
-        daemon::health,
-        daemon::readiness,
-        daemon::metrics,
-        document,
-    )
-)]
-struct Document;
 
 pub(crate) fn configure(config: &mut web::ServiceConfig) {
     config
@@ -69,7 +48,7 @@ pub(crate) fn configure(config: &mut web::ServiceConfig) {
         .configure(follow::configure)
         .configure(tokens::configure)
         .configure(upkeep::configure)
-        .service(document)
+        .service(document::document)
         .default_service(web::to(async || Err::<&str, _>(ApiError::not_found("no such route"))));
 }
 
@@ -107,28 +86,4 @@ impl Api {
         let store = self.store.clone();
         web::block(move || query(&store).map_err(E::into)).await?
     }
-}
-
-/// This document.
-#[utoipa::path(
-    tag = "daemon",
-    security(("token" = ["submit", "worker", "audit", "admin"])),
-    responses((status = OK, content_type = "application/json"))
-)]
-#[get("/openapi.json")]
-async fn document() -> web::Json<utoipa::openapi::OpenApi> {
-    web::Json(describe())
-}
-
-fn describe() -> utoipa::openapi::OpenApi {
-    let mut all = Document::openapi();
-    all.merge(farm::Document::openapi());
-    all.merge(sessions::Document::openapi());
-    all.merge(submissions::Document::openapi());
-    all.merge(follow::Document::openapi());
-    all.merge(tokens::Document::openapi());
-    all.merge(upkeep::Document::openapi());
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    all.components.get_or_insert_default().add_security_scheme("token", bearer);
-    all
 }

@@ -45,12 +45,11 @@ pub fn configure(config: &mut web::ServiceConfig) {
 #[utoipa::path(
     tag = "builds",
     security(("token" = ["submit", "admin"])),
-    request_body(content = Vec<u8>, content_type = "application/octet-stream"),
+    request_body(content_type = "application/octet-stream"),
     responses(
         (status = NO_CONTENT),
         (status = BAD_REQUEST, body = ErrorBody, description = "The bytes are not those that the path names"),
-        (status = PAYLOAD_TOO_LARGE, body = ErrorBody),
-        (status = TOO_MANY_REQUESTS, body = ErrorBody),
+        (status = REQUEST_TIMEOUT, body = ErrorBody, description = "Nothing came for a minute"),
     )
 )]
 #[put("/v1/inputs/{digest}/{size}")]
