@@ -36,6 +36,7 @@ fn only_listed_passes_and_options_run() {
         ("tool:rest", "the pass `rest` is not allowed"),
         ("tool:work{file=x}", "the option `file`"),
         ("tool:work{level='1},rest{'}", "are not allowed in the value"),
+        ("tool:work{'level='}", "a stray quote"),
         ("other:work", "there is no toolchain `other`"),
         ("tensorflow:snapshot-op-locations", "is not allowed"),
     ] {

@@ -41,7 +41,15 @@ pub(super) fn parse(element: &Element, anchor: Anchor) -> Result<Option<ToolStag
     if toolchain.is_empty() || name.is_empty() {
         return Err(PipelineError::new(element.offset, "a toolchain's pass is written TOOLCHAIN:PASS"));
     }
-    let options = options::settings(&element.options).map(|(name, value)| (name.into(), value.into())).collect();
+    let mut options = Vec::new();
+    for (option, value) in options::settings(&element.options) {
+        // The printed step is part of a cache key, so it must read back as itself.
+        if option.contains(['"', '\'', '{', '}']) || value.contains('"') {
+            let message = format!("the option `{option}` of `{name}` has a stray quote or brace");
+            return Err(PipelineError::new(element.offset, message));
+        }
+        options.push((option.into(), value.into()));
+    }
     let (nested, partition) = match anchor {
         Anchor::Module => (known.is_some_and(|(_, on_functions)| on_functions), None),
         Anchor::Functions(partition) => (true, partition),
