@@ -88,7 +88,7 @@ impl Submissions {
         self.database.with(|db| Ok(db.remove(unfinished_key(session)).map(drop)?))
     }
 
-    pub(crate) fn is_unfinished(&self, session: SessionId) -> Result<bool> {
+    pub fn is_unfinished(&self, session: SessionId) -> Result<bool> {
         self.database.with(|db| Ok(db.contains_key(unfinished_key(session))?))
     }
 

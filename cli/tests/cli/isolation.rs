@@ -14,6 +14,7 @@ use crate::support::{
     Run, http_builder,
     modules::{PIPELINE, launches},
     server::{Server, User},
+    wait_until,
 };
 
 fn request(user: &User, method: Method, path: &str) -> RequestBuilder {
@@ -100,6 +101,16 @@ fn a_retry_key_is_one_session_for_its_identity_alone_even_across_a_restart() {
     assert_eq!(server.sandbox.sessions().len(), 1);
     submit(&bo);
     assert_eq!(server.sandbox.sessions().len(), 2);
+}
+
+#[test]
+fn a_retry_of_a_pruned_session_is_not_told_to_wait() {
+    let server = Server::start(&[]);
+    let ci = server.user("submit", "ci");
+    let submit = || request(&ci, Method::POST, "/v1/submissions").header("idempotency-key", "job-1").json(&json!({}));
+    stream(submit().send().unwrap());
+    server.sandbox.query(&["sessions", "prune", "--before", "2200-01-01T00:00:00Z"]);
+    wait_until("the retry to be refused", || status(submit()) == 410);
 }
 
 #[test]

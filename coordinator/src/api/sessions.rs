@@ -64,7 +64,7 @@ fn parse_query(request: &HttpRequest) -> Result<SessionQuery, ApiError> {
     tag = "sessions",
     security(("token" = ["submit", "audit", "admin"])),
     params(SessionQuery),
-    responses((status = OK, body = SessionPage), (status = BAD_REQUEST, body = ErrorBody))
+    responses((status = OK, body = SessionPage), (status = NOT_FOUND, body = ErrorBody))
 )]
 #[get("/v1/sessions")]
 async fn list(reader: Reader, request: HttpRequest) -> Answer<SessionPage> {
@@ -77,7 +77,7 @@ async fn list(reader: Reader, request: HttpRequest) -> Answer<SessionPage> {
     tag = "sessions",
     security(("token" = ["submit", "audit", "admin"])),
     params(SessionQuery),
-    responses((status = OK, body = RecordPage), (status = BAD_REQUEST, body = ErrorBody))
+    responses((status = OK, body = RecordPage), (status = NOT_FOUND, body = ErrorBody))
 )]
 #[get("/v1/records")]
 async fn records(reader: Reader, request: HttpRequest) -> Answer<RecordPage> {

@@ -114,6 +114,7 @@ async fn send_input(
         (status = OK, body = BuildMessage, content_type = "application/x-gantry-build"),
         (status = BAD_REQUEST, body = ErrorBody),
         (status = PAYLOAD_TOO_LARGE, body = ErrorBody),
+        (status = GONE, body = ErrorBody, description = "A retry of a session that has been pruned"),
         (status = FAILED_DEPENDENCY, body = MissingInputs, description = "Upload these, and ask again"),
         (status = TOO_MANY_REQUESTS, body = ErrorBody, description = "Ask again after Retry-After"),
         (status = SERVICE_UNAVAILABLE, body = ErrorBody, description = "Ask again"),
@@ -147,6 +148,10 @@ async fn submit_build(
             Some(following) => following,
             None => return Err(ApiError::unavailable("the session is about to begin")),
         },
+        Taken::Pruned(id) => {
+            let message = format!("this request was session {id}, which has been pruned; use another {RETRY_HEADER}");
+            return Err(ApiError::new(StatusCode::GONE, message));
+        }
         Taken::Missing(modules) => {
             return Ok(HttpResponse::build(StatusCode::FAILED_DEPENDENCY).json(MissingInputs { modules }));
         }
@@ -159,6 +164,8 @@ enum Taken {
     Opened(Following),
     /// The request is a retry.
     Earlier(SessionId),
+    /// The request is a retry, and the record that would answer it is gone.
+    Pruned(SessionId),
     Missing(Vec<u32>),
     Refused(NoPlace),
 }
@@ -167,6 +174,7 @@ async fn take(api: web::Data<Api>, submission: Submission, key: Digest) -> Resul
     let (uploads, session, place) = (api.uploads.clone(), submission.session, api.places.take(&submission.identity));
     let accept = move |store: &gantry_store::Store| -> gantry_store::Result<Result<Open, Taken>> {
         let place = match (store.submissions().find(&key)?, place) {
+            (Some(earlier), _) if is_pruned(store, earlier)? => return Ok(Err(Taken::Pruned(earlier))),
             (Some(earlier), _) => return Ok(Err(Taken::Earlier(earlier))),
             (None, Err(reason)) => return Ok(Err(Taken::Refused(reason))),
             (None, Ok(place)) => place,
@@ -187,6 +195,11 @@ async fn take(api: web::Data<Api>, submission: Submission, key: Digest) -> Resul
         api.with_store(move |store| store.submissions().withdraw(session, &key)).await?;
     }
     opened.map(Taken::Opened)
+}
+
+/// In this order, because a session is recorded before it stops being unfinished.
+fn is_pruned(store: &gantry_store::Store, session: SessionId) -> gantry_store::Result<bool> {
+    Ok(!store.submissions().is_unfinished(session)? && store.sessions(None).find(session)?.is_none())
 }
 
 /// Opens again, under their old ids, the sessions that the last server on this store left unfinished.
