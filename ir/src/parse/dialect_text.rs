@@ -29,6 +29,9 @@ impl<'a> Parser<'a> {
         let name = self.sigil_name(sigil, "a name")?;
         let text = std::str::from_utf8(&name[1..]).unwrap_or_default();
         if let Some((dialect, keyword)) = text.split_once('.') {
+            if dialect.is_empty() {
+                return Err(self.error(start, "this name has no dialect before its `.`"));
+            }
             let body_start = start + dialect.len() + 2;
             return Ok(DialectItem::Named(DialectName { dialect, keyword, body_start, bracketed: false }));
         }

@@ -201,12 +201,19 @@ fn results_that_a_number_stands_for_are_counted_over_the_whole_module() {
 #[test]
 fn carried_text_that_would_not_read_back() {
     check(
-        &["!a = !other.name-", "#a = affine_map<(i) -> (j)>", "#a = affine_map<(i) -> (i 2)>", "#a = strided<[1] - >"],
+        &[
+            "!a = !other.name-",
+            "#a = affine_map<(i) -> (j)>",
+            "#a = affine_map<(i) -> (i 2)>",
+            "#a = strided<[1] - >",
+            "!a = !.0",
+        ],
         expect![[r#"
             1:17: this name cannot end with `-`
             1:25: `j` is not declared
             1:27: expected an operator, found `2`
             1:20: expected an operand, found `>`
+            1:6: this name has no dialect before its `.`
         "#]],
     );
 }

@@ -16,6 +16,9 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
         return Ok(());
     }
     let (returned, types) = (ir.operands(exit).to_vec(), ir.signature(function).1.to_vec());
+    if types.contains(&Type::CONTROL) {
+        return Err(ir.error(exit, "returns a control token, which a graph cannot give as a result"));
+    }
     let graph = ir.create(ir.start(body), NewOp::new(tf_executor::Graph, loc).results(&types).regions(1));
     let end = Point::End(ir.body(graph));
     let island = islands::create(ir, end, loc, &[], &types);
