@@ -4,7 +4,6 @@ mod background;
 mod backup;
 mod build;
 mod cache;
-mod cancel;
 mod client;
 mod config;
 mod daemon;
@@ -49,6 +48,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Build modules in a recorded session, reusing whatever was built before
     Build(build::Args),

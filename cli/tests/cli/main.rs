@@ -25,3 +25,4 @@ mod toolchain_python;
 mod tracing;
 mod ui;
 mod watch;
+mod weights;

@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::support::build::defined_by;
 use crate::support::device_name::DeviceName;
+use crate::support::devices::stated_device;
 use crate::support::islands;
 
 register!(Pass::function(
@@ -10,8 +11,6 @@ register!(Pass::function(
     "Places identities and control flow on the TPU that holds their operands",
     run
 ));
-
-const PORT_DEVICE: &str = "tf.device";
 
 fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let Some(graph) = islands::only_graph(ir, function) else { return Ok(()) };
@@ -21,7 +20,7 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
     let mut placer = Placer { key: ir.ident(names::DEVICE), on_tpu: HashMap::default(), is_tpu: HashMap::default() };
     for (index, &arg) in ir.args(ir.body(function)).iter().enumerate() {
         if let Some(device) =
-            ir.port_attr(function, Side::Args, index, PORT_DEVICE).filter(|&device| placer.is_tpu(ir, device))
+            ir.port_attr(function, Side::Args, index, names::ARG_DEVICE).filter(|&device| placer.is_tpu(ir, device))
         {
             placer.on_tpu.insert(arg, device);
         }
@@ -31,17 +30,14 @@ fn run(ir: &mut Ir, function: OpId, _: &mut PassContext) -> Result {
 
     let mut results = ir.port_attrs(function, Side::Results);
     for (attrs, value) in results.iter_mut().zip(ir.yielded(ir.body(graph))) {
-        if let Some(&device) = placer.on_tpu.get(value).filter(|_| named(ir, attrs.get(ir, PORT_DEVICE)).is_none()) {
-            attrs.set(ir, PORT_DEVICE, device);
+        if let Some(&device) =
+            placer.on_tpu.get(value).filter(|_| stated_device(ir, attrs.get(ir, names::ARG_DEVICE)).is_none())
+        {
+            attrs.set(ir, names::ARG_DEVICE, device);
         }
     }
     ir.set_port_attrs(function, Side::Results, results);
     Ok(())
-}
-
-/// The device, unless it is left open.
-fn named(ir: &Ir, device: Option<Attr>) -> Option<Attr> {
-    device.filter(|&device| ir.as_bytes(device).is_some_and(|name| !name.is_empty()))
 }
 
 struct Placer {
@@ -70,7 +66,7 @@ impl Placer {
                 None => return false,
             },
         };
-        if let Some(device) = named(ir, ir.attrs(op).find(self.key)) {
+        if let Some(device) = stated_device(ir, ir.attrs(op).find(self.key)) {
             if self.is_tpu(ir, device) {
                 self.record(ir, node, device);
             }

@@ -97,7 +97,7 @@ impl Devices {
     pub fn assign(&self, ir: &Ir, cluster: OpId, replicas: usize) -> Result<Assignment> {
         let refuse = |cause: String| ir.error(cluster, cause);
         let cores = cores_per_replica(ir, cluster)?;
-        let topology = ir.attr(cluster, names::TOPOLOGY).and_then(|attr| ir.as_bytes(attr));
+        let topology = ir.bytes_attr(cluster, names::TOPOLOGY);
         let topology = topology.ok_or_else(|| ir.error(cluster, "needs a string `topology`"))?;
         let points = ir.array_attr(cluster, DEVICE_ASSIGNMENT).and_then(|_| ir.ints_attr(cluster, DEVICE_ASSIGNMENT));
         let points = points.ok_or_else(|| ir.error(cluster, "needs a `device_assignment` that lists integers"))?;
@@ -149,6 +149,11 @@ impl Devices {
     fn shortage(&self, ir: &Ir, op: OpId, message: &str) -> Diagnostic {
         ir.error(op, message).hint(format!("supply the devices with `--devices {}`", sufficient_tpus(ir, self.scope)))
     }
+}
+
+/// `device`, unless it is left open or is not a string.
+pub fn stated_device(ir: &Ir, device: Option<Attr>) -> Option<Attr> {
+    device.filter(|&device| ir.as_bytes(device).is_some_and(|name| !name.is_empty()))
 }
 
 /// What stands for a logical core's TPU inside a replicate.

@@ -3,7 +3,7 @@
 use gantry_ir::{Access, NamedAttr, Resource};
 use smallvec::SmallVec;
 
-use crate::analysis::aliases::{Aliases, ResourceId, handles};
+use crate::analysis::aliases::{Aliases, ResourceId, handles, is_wrapper};
 use crate::analysis::callees::{Callees, functions_run_by};
 use crate::analysis::purity::{self, DeclaredEffect};
 use crate::prelude::*;
@@ -98,9 +98,7 @@ impl Touches {
 
 /// Whether the op does just what the ops in its regions do.
 pub fn is_transparent(ir: &Ir, op: OpId) -> bool {
-    let control_flow = matches!(ir.name(op), tf::IfRegion | tf::CaseRegion | tf::WhileRegion);
-    control_flow
-        || matches!(ir.name(op), tf_device::Launch | tf_device::Cluster | tf_executor::Island | tf_executor::Graph)
+    matches!(ir.name(op), tf::IfRegion | tf::CaseRegion | tf::WhileRegion) || is_wrapper(ir, op)
 }
 
 pub fn has_none(ir: &Ir, op: OpId, callees: &Callees) -> bool {
@@ -121,7 +119,7 @@ pub fn of(ir: &Ir, op: OpId, callees: &Callees, aliases: &Aliases) -> Touches {
     }
     // The end of a graph waits for everything.
     if ir.name(op) == tf_executor::Fetch {
-        touches.add(ResourceId::UNKNOWN, ANYTHING);
+        touches.add(ResourceId::Unknown, ANYTHING);
         return touches;
     }
     let declared = purity::declared_effects(ir, op).unwrap_or_default();
@@ -139,7 +137,7 @@ pub fn of(ir: &Ir, op: OpId, callees: &Callees, aliases: &Aliases) -> Touches {
         }
     }
     if declared.is_empty() && touches.seen().0.is_empty() {
-        touches.add(ResourceId::UNKNOWN, ANYTHING);
+        touches.add(ResourceId::Unknown, ANYTHING);
     }
     touches.merged()
 }
@@ -170,7 +168,7 @@ fn add_hidden(ir: &Ir, op: OpId, declared: &[DeclaredEffect], callees: &Callees,
             functions_run_by(ir, op).into_iter().for_each(|function| callees.add_touches(function, touches));
         }
         _ if is_transparent(ir, op) => add_hidden_in_regions(ir, op, callees, touches),
-        _ if declared.is_empty() => touches.add(ResourceId::UNKNOWN, ANYTHING),
+        _ if declared.is_empty() => touches.add(ResourceId::Unknown, ANYTHING),
         _ => {
             add_hidden_in_regions(ir, op, callees, touches);
             // `MustExecute` keeps an op alive but orders it with nothing.
@@ -202,13 +200,13 @@ fn named_state(ir: &Ir, name: &str) -> ResourceId {
     match name.split_once(':') {
         Some(("Send" | "Recv", _)) => ResourceId::Channel(ir.ident(name)),
         Some(_) => ResourceId::State(ir.ident(name)),
-        None => ResourceId::UNKNOWN,
+        None => ResourceId::Unknown,
     }
 }
 
 /// Which of the instances of its state the op touches. `None` if it needs no order among them.
 fn instance(ir: &Ir, op: OpId) -> Option<String> {
-    let text = |name| ir.attr(op, name).and_then(|value| ir.as_bytes(value)).unwrap_or_default().escape_ascii();
+    let text = |name| ir.bytes_attr(op, name).unwrap_or_default().escape_ascii();
     Some(match ir.name(op) {
         name if !name.has(Trait::GetResourceInstanceInterface) => String::new(),
         tf::GlobalIterId => return None,

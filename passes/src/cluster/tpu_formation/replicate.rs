@@ -130,7 +130,7 @@ fn connect_inputs(ir: &mut Ir, cluster: OpId, replicate: &mut Replicate, markers
         .map(|(index, _)| index)
         .collect();
     if !mirrored.is_empty() {
-        ir.set_attr(replicate.op, "_mirrored_variable_indices", ir.int_array(mirrored, Type::I64));
+        ir.set_attr(replicate.op, names::MIRRORED_VARIABLES, ir.int_array(mirrored, Type::I64));
     }
     Ok(())
 }
@@ -158,7 +158,7 @@ fn connect_output(ir: &mut Ir, replicate: Replicate, result: ValueId) -> Result<
 /// Splits the result inside the replicate, and returns its shards.
 fn connect_split_output(ir: &mut Ir, replicate: Replicate, result: ValueId, split: Split) -> Vec<ValueId> {
     let mut attrs = ir.attrs(split.ops[0]).clone();
-    attrs.retain(|entry| ir.info(split.ops[0]).is_some_and(|info| info.is_inherent(ir.text(entry.name))));
+    attrs.retain(|entry| tf::TPUPartitionedOutputV2.declares(ir.text(entry.name)));
     let new = NewOp::new(tf::TPUPartitionedOutputV2, ir.loc(replicate.op)).operands(&[result]).attrs(attrs);
     let splitter = ir.create(Point::End(replicate.body), new.results(&ir.result_types(split.ops[0])));
     let shards = ir.results(splitter).to_vec();
