@@ -61,5 +61,7 @@ pub fn replace_with(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>
 pub fn draft(path: &Path) -> io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(Path::new(""));
     fs::create_dir_all(directory)?;
-    tempfile::Builder::new().prefix(".gantry-").permissions(Permissions::from_mode(0o666)).tempfile_in(directory)
+    // A private file stays private.
+    let mode = fs::metadata(path).map_or(0o666, |old| old.mode() & 0o777);
+    tempfile::Builder::new().prefix(".gantry-").permissions(Permissions::from_mode(mode)).tempfile_in(directory)
 }

@@ -14,6 +14,7 @@ pub mod farm;
 mod in_flight;
 mod lent;
 mod metrics;
+mod places;
 mod port;
 mod scheduler;
 mod server;

@@ -91,7 +91,7 @@ impl Submissions {
         self.database.with(|db| Ok(db.remove(unfinished_key(session))?))
     }
 
-    pub(crate) fn is_unfinished(&self, session: SessionId) -> Result<bool> {
+    pub fn is_unfinished(&self, session: SessionId) -> Result<bool> {
         self.database.with(|db| Ok(db.get(unfinished_key(session))?.is_some()))
     }
 

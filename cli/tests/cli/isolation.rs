@@ -14,6 +14,7 @@ use crate::support::{
     Run, http_builder,
     modules::{PIPELINE, launches},
     server::{Server, User},
+    wait_until,
 };
 
 fn request(user: &User, method: Method, path: &str) -> RequestBuilder {
@@ -103,6 +104,16 @@ fn a_retry_key_is_one_session_for_its_identity_alone_even_across_a_restart() {
 }
 
 #[test]
+fn a_retry_of_a_pruned_session_is_not_told_to_wait() {
+    let server = Server::start(&[]);
+    let ci = server.user("submit", "ci");
+    let submit = || request(&ci, Method::POST, "/v1/submissions").header("idempotency-key", "job-1").json(&json!({}));
+    stream(submit().send().unwrap());
+    server.sandbox.query(&["sessions", "prune", "--before", "2200-01-01T00:00:00Z"]);
+    wait_until("the retry to be refused", || status(submit()) == 410);
+}
+
+#[test]
 fn passes_that_touch_files_are_refused() {
     let server = Server::start(&[]);
     let ci = server.user("submit", "ci");
@@ -131,6 +142,16 @@ fn sizes_are_limited_before_and_after_decompression() {
         |length| upload(&ci, announced).header("content-encoding", ENCODING).body(compress(&vec![0; length]).unwrap());
     assert_eq!([4 << 20, 89_999, 90_000].map(|length| status(send(length))), [400, 400, 204]);
     assert_eq!(status(upload(&ci, BlobRef::of(b"small")).body(vec![0; 5_000])), 413);
+}
+
+#[test]
+fn an_endless_pipeline_is_refused_before_it_is_written_out() {
+    let server = Server::start(&[]);
+    let ci = server.user("submit", "ci");
+    for (presets, complaint) in [(200_000, "more than 2000 passes"), (300_000, "longer than the limit of 1 MiB")] {
+        let body = json!({"options": {"pipeline": vec!["tpu"; presets].join(",")}});
+        assert!(stream(request(&ci, Method::POST, "/v1/submissions").json(&body).send().unwrap()).contains(complaint));
+    }
 }
 
 #[test]

@@ -14,15 +14,15 @@ use gantry_schema::{
     now_us,
 };
 use gantry_store::Submission;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use utoipa::OpenApi;
 
 use super::{Api, ApiError, Caller, builds, follow};
 use crate::{
     Limits, compression,
     coordinator::Open,
+    places::NoPlace,
     session::{Following, Submitted},
-    uploads::Claim,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -45,12 +45,11 @@ pub fn configure(config: &mut web::ServiceConfig) {
 #[utoipa::path(
     tag = "builds",
     security(("token" = ["submit", "admin"])),
-    request_body(content = Vec<u8>, content_type = "application/octet-stream"),
+    request_body(content_type = "application/octet-stream"),
     responses(
         (status = NO_CONTENT),
         (status = BAD_REQUEST, body = ErrorBody, description = "The bytes are not those that the path names"),
-        (status = PAYLOAD_TOO_LARGE, body = ErrorBody),
-        (status = TOO_MANY_REQUESTS, body = ErrorBody),
+        (status = REQUEST_TIMEOUT, body = ErrorBody, description = "Nothing came for a minute"),
     )
 )]
 #[put("/v1/inputs/{digest}/{size}")]
@@ -115,6 +114,7 @@ async fn send_input(
         (status = OK, body = BuildMessage, content_type = "application/x-gantry-build"),
         (status = BAD_REQUEST, body = ErrorBody),
         (status = PAYLOAD_TOO_LARGE, body = ErrorBody),
+        (status = GONE, body = ErrorBody, description = "A retry of a session that has been pruned"),
         (status = FAILED_DEPENDENCY, body = MissingInputs, description = "Upload these, and ask again"),
         (status = TOO_MANY_REQUESTS, body = ErrorBody, description = "Ask again after Retry-After"),
         (status = SERVICE_UNAVAILABLE, body = ErrorBody, description = "Ask again"),
@@ -140,24 +140,22 @@ async fn submit_build(
     let retry = header_text(&http, RETRY_HEADER).map_or_else(|| session.to_string(), String::from);
     let key = Digest::of(format!("{} {identity} {retry}", Digest::of(&body)).as_bytes());
     let submission = Submission { session, identity, accepted_us: now_us(), restarts: 0, request };
-    let place = api.places.clone().try_acquire_owned().ok();
     // On a task of its own, so that hanging up cannot leave a submission accepted but not begun.
-    let taken = actix::spawn(take(api.clone(), submission, key, place)).await.map_err(ApiError::internal)??;
+    let taken = actix::spawn(take(api.clone(), submission, key)).await.map_err(ApiError::internal)??;
     let following = match taken {
         Taken::Opened(following) => following,
         Taken::Earlier(id) => match follow::attach(&api, caller.owner(), id).await? {
             Some(following) => following,
             None => return Err(ApiError::unavailable("the session is about to begin")),
         },
+        Taken::Pruned(id) => {
+            let message = format!("this request was session {id}, which has been pruned; use another {RETRY_HEADER}");
+            return Err(ApiError::new(StatusCode::GONE, message));
+        }
         Taken::Missing(modules) => {
             return Ok(HttpResponse::build(StatusCode::FAILED_DEPENDENCY).json(MissingInputs { modules }));
         }
-        Taken::Full => {
-            return Err(ApiError::overloaded(
-                format!("the server is full, at {} sessions", limits.sessions),
-                RETRY_AFTER,
-            ));
-        }
+        Taken::Refused(reason) => return Err(ApiError::overloaded(reason, RETRY_AFTER)),
     };
     Ok(follow::respond(api, Some(caller), following, wanted))
 }
@@ -166,39 +164,42 @@ enum Taken {
     Opened(Following),
     /// The request is a retry.
     Earlier(SessionId),
+    /// The request is a retry, and the record that would answer it is gone.
+    Pruned(SessionId),
     Missing(Vec<u32>),
-    Full,
+    Refused(NoPlace),
 }
 
-async fn take(
-    api: web::Data<Api>,
-    submission: Submission,
-    key: Digest,
-    place: Option<OwnedSemaphorePermit>,
-) -> Result<Taken, ApiError> {
-    let (uploads, session, has_place) = (api.uploads.clone(), submission.session, place.is_some());
-    let accept = move |store: &gantry_store::Store| -> gantry_store::Result<Result<(Submission, Claim), Taken>> {
-        match store.submissions().find(&key)? {
-            Some(earlier) => return Ok(Err(Taken::Earlier(earlier))),
-            None if !has_place => return Ok(Err(Taken::Full)),
-            None => {}
-        }
+async fn take(api: web::Data<Api>, submission: Submission, key: Digest) -> Result<Taken, ApiError> {
+    let (uploads, session, place) = (api.uploads.clone(), submission.session, api.places.take(&submission.identity));
+    let accept = move |store: &gantry_store::Store| -> gantry_store::Result<Result<Open, Taken>> {
+        let place = match (store.submissions().find(&key)?, place) {
+            (Some(earlier), _) if is_pruned(store, earlier)? => return Ok(Err(Taken::Pruned(earlier))),
+            (Some(earlier), _) => return Ok(Err(Taken::Earlier(earlier))),
+            (None, Err(reason)) => return Ok(Err(Taken::Refused(reason))),
+            (None, Ok(place)) => place,
+        };
         let inputs = uploads.claim(store, &submission.identity, &submission.request)?;
         if !inputs.missing.is_empty() {
             return Ok(Err(Taken::Missing(inputs.missing)));
         }
         let accepted = store.submissions().accept(&submission, &key)?;
-        Ok(if accepted == session { Ok((submission, inputs)) } else { Err(Taken::Earlier(accepted)) })
+        let open = Open(submission, Submitted { _inputs: inputs, _place: place });
+        Ok(if accepted == session { Ok(open) } else { Err(Taken::Earlier(accepted)) })
     };
-    let (submission, inputs) = match api.with_store(accept).await? {
-        Ok(accepted) => accepted,
+    let opened = match api.with_store(accept).await? {
+        Ok(open) => api.coordinator.send(open).await?,
         Err(other) => return Ok(other),
     };
-    let opened = api.coordinator.send(Open(submission, Submitted { _inputs: inputs, _place: place })).await?;
     if opened.is_err() {
         api.with_store(move |store| store.submissions().withdraw(session, &key)).await?;
     }
     opened.map(Taken::Opened)
+}
+
+/// In this order, because a session is recorded before it stops being unfinished.
+fn is_pruned(store: &gantry_store::Store, session: SessionId) -> gantry_store::Result<bool> {
+    Ok(!store.submissions().is_unfinished(session)? && store.sessions(None).find(session)?.is_none())
 }
 
 /// Opens again, under their old ids, the sessions that the last server on this store left unfinished.
@@ -218,7 +219,7 @@ pub async fn resume(api: &Api) -> Result<(), ApiError> {
     };
     for (submission, inputs) in api.with_store(read).await? {
         log::info!("resuming session {}", submission.session);
-        let submitted = Submitted { _inputs: inputs, _place: api.places.clone().try_acquire_owned().ok() };
+        let submitted = Submitted { _inputs: inputs, _place: api.places.take_back(&submission.identity) };
         api.coordinator.send(Open(submission, submitted)).await??;
     }
     Ok(())

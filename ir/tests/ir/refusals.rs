@@ -97,12 +97,31 @@ fn structural_errors() {
 #[test]
 fn other_kinds_of_file() {
     check(
-        &[&b"ML\xEFR\x0DMLIR"[..], b"\xFF\xFEm\0o\0", b"\x08\x01\x12\x03abc", b"module {\n  \"tf.No"],
+        &[
+            &b"ML\xEFR\x0DMLIR"[..],
+            b"\xFF\xFEm\0o\0",
+            b"\x08\x01\x12\x03abc",
+            b"module {\n  \"tf.No",
+            b"\x1F\x8B\x08",
+            b"version https://git-lfs.github.com/spec/v1\n",
+        ],
         expect![[r#"
         1:1: this is MLIR bytecode, not text
         1:1: the file is encoded as UTF-16
         1:1: expected an op, found `\u{8}`
         2:3: the file ends inside this string
+        1:1: the file is compressed
+        1:1: this is a Git LFS pointer, not the module
+    "#]],
+    );
+}
+
+#[test]
+fn every_kind_of_line_end_counts_once() {
+    check(
+        &["// a\n// b\r\n// c\r  ]\r"],
+        expect![[r#"
+        4:3: expected an op, found `]`
     "#]],
     );
 }
@@ -182,12 +201,19 @@ fn results_that_a_number_stands_for_are_counted_over_the_whole_module() {
 #[test]
 fn carried_text_that_would_not_read_back() {
     check(
-        &["!a = !other.name-", "#a = affine_map<(i) -> (j)>", "#a = affine_map<(i) -> (i 2)>", "#a = strided<[1] - >"],
+        &[
+            "!a = !other.name-",
+            "#a = affine_map<(i) -> (j)>",
+            "#a = affine_map<(i) -> (i 2)>",
+            "#a = strided<[1] - >",
+            "!a = !.0",
+        ],
         expect![[r#"
             1:17: this name cannot end with `-`
             1:25: `j` is not declared
             1:27: expected an operator, found `2`
             1:20: expected an operand, found `>`
+            1:6: this name has no dialect before its `.`
         "#]],
     );
 }

@@ -13,6 +13,7 @@ pub mod names;
 pub mod outline;
 pub mod replicate;
 pub mod sharding;
+pub mod stack;
 pub mod symbols;
 pub mod table_order;
 pub mod topology;

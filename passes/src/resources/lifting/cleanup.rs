@@ -6,6 +6,7 @@ use super::copies::Copies;
 use super::functions::{retain_function_args, update_signature};
 use crate::prelude::*;
 use crate::support::control_flow::{ControlFlow, Kind};
+use crate::support::stack;
 use crate::support::variables::ANONYMOUS_NAME;
 
 pub struct Cleanup<'a> {
@@ -71,7 +72,7 @@ impl Cleanup<'_> {
         }
         if self.cleaned.insert(function, self.copies.made()) != Some(self.copies.made()) {
             self.copies.enter(ir, function)?;
-            self.clean(ir, function)?;
+            stack::for_callee(|| self.clean(ir, function))?;
         }
         self.active.remove(&function);
         Ok(())
