@@ -72,7 +72,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let toolchains = crate::config::Config::read(args.config.as_deref(), &home)?.toolchains;
     let lock = home.lock_for_serving()?;
     daemon::log::install(home.log());
-    allow_many_connections();
     let exporter = daemon::exporter()?;
     let farm = args.farm.start()?;
     let store = args.settings.open_store(&home, &lock)?;
@@ -136,11 +135,4 @@ fn tls(chain: &Path, key: &Path) -> Result<rustls::ServerConfig, Failure> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));
     config.map_err(|error| Failure::usage(format!("cannot use {} with {}: {error}", chain.display(), key.display())))
-}
-
-/// Each session takes a connection and a file, and the usual soft limit is 1,024.
-fn allow_many_connections() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -16,8 +16,9 @@ use crate::blocking::contain_panic;
 /// After this, a thread starts no further errand and gives its turn back.
 const TURN_LENGTH: Duration = Duration::from_millis(1);
 
+type Work<Turn> = Box<dyn FnOnce(&Turn) + Send>;
 /// Empty once a thread has taken it.
-type Errand<Turn> = Mutex<Option<Box<dyn FnOnce(&Turn) + Send>>>;
+type Errand<Turn> = Mutex<Option<Work<Turn>>>;
 
 /// A `Turn` is the right to keep a thread busy, for any of these errands.
 pub struct Errands<Turn> {
@@ -63,7 +64,7 @@ impl<Turn: Send + 'static> Errands<Turn> {
         result.await.map_err(Failure::infrastructure)?
     }
 
-    fn take_next(&self, started: Instant) -> Option<Box<dyn FnOnce(&Turn) + Send>> {
+    fn take_next(&self, started: Instant) -> Option<Work<Turn>> {
         if started.elapsed() > TURN_LENGTH {
             return None;
         }

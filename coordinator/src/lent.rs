@@ -15,6 +15,10 @@ impl LentInputs {
         *self.0.lock() = inputs.into_iter().collect();
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub(crate) fn get(&self, digest: Digest) -> Option<Bytes> {
         self.0.lock().get(&digest).cloned()
     }

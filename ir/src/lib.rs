@@ -18,7 +18,7 @@ pub use diagnostic::{Diagnostic, Result, Severity};
 pub use graph::{BlockId, Def, Ir, Mapping, NewOp, OpId, Point, RegionId, Side, SymbolNamer, Use, ValueId};
 pub use ops::{Access, AttrSpec, Dialect, Effect, OpInfo, OpName, Port, Presence, Resource, Trait};
 pub use ops::{arith, builtin, cf, func, mlrt, tf, tf_device, tf_executor, tf_saved_model};
-pub use parse::{MAX_NESTING, MAX_SOURCE_BYTES, parse, parse_in, parse_range};
+pub use parse::{MAX_BUILT_NESTING, MAX_NESTING, MAX_SOURCE_BYTES, parse, parse_in, parse_range};
 pub use print::PrintOptions;
 pub use report::{Note, Position, Report};
 pub use values::{Attr, AttrData, Attrs, Context, Ident, NamedAttr, Opaque};
@@ -32,7 +32,7 @@ pub type IndexSet<T> = indexmap::IndexSet<T, hashing::Hashing>;
 /// A map that iterates in insertion order.
 pub type IndexMap<K, V> = indexmap::IndexMap<K, V, hashing::Hashing>;
 
-/// The stack that a thread needs to parse, transform and print input nested up to [`MAX_NESTING`].
+/// The stack that a thread needs to parse, transform and print a module nested up to [`MAX_BUILT_NESTING`].
 /// Only the pages that are touched cost memory.
 pub const STACK_SIZE: usize = 256 << 20;
 

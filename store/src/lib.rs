@@ -124,7 +124,7 @@ impl Store {
         &self.tokens
     }
 
-    pub fn cache(&self) -> &Cache {
+    pub fn cache(&self) -> &Arc<Cache> {
         &self.cache
     }
 }

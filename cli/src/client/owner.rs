@@ -30,6 +30,7 @@ impl Owner {
         let store = settings.open_store(home, &lock)?;
         let listener = home.listen(&lock)?;
         let secret = uuid::Uuid::new_v4().to_string();
+        let needed_cache = (!inputs.is_empty()).then(|| store.cache().clone());
         let config = Config {
             role: Role::InProcess { secret: secret.clone(), inputs },
             workers: settings.workers(),
@@ -47,6 +48,10 @@ impl Owner {
         let thread = thread::Builder::new()
             .name("gantry-coordinator".into())
             .spawn(move || gantry_coordinator::serve(store, listener, config, stop_when_dropped))?;
+        if let Some(cache) = needed_cache {
+            // sled reserves 27 MB of tables, of which it uses a few pages.
+            memory::with_small_pages(|| cache.warm_up());
+        }
         Ok(Self { secret, server: Some((stop, thread)), socket: home.socket(), _lock: lock })
     }
 }

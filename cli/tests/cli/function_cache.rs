@@ -77,6 +77,28 @@ fn an_edit_inside_one_launch_runs_that_function_and_its_caller() {
 }
 
 #[test]
+fn a_function_that_inlining_nests_deeper_than_an_input_may_be_is_reused() {
+    let level = |level: usize| {
+        format!(
+            r#"func.func private @f{level}(%x: tensor<i1>) {{
+  "tf.IfRegion"(%x) <{{is_stateless = false}}> ({{
+    func.call @f{}(%x) : (tensor<i1>) -> ()
+    "tf.Yield"() : () -> ()
+  }}, {{ "tf.Yield"() : () -> () }}) : (tensor<i1>) -> ()
+  return
+}}
+"#,
+            level + 1
+        )
+    };
+    let chain = (0..1100).map(level).collect::<String>().replacen("private ", "", 1);
+    let (sandbox, module) = (Sandbox::new(), chain + "func.func private @f1100(tensor<i1>)\n");
+    let pipeline = "builtin.module(inline,tf-device-launch-outlining,func.func(cse))";
+    assert_eq!(executed(&sandbox, &module, pipeline), ["f0"]);
+    assert_eq!(executed(&sandbox, &format!("// moved\n{module}"), pipeline), [""; 0]);
+}
+
+#[test]
 fn seeded_edits_always_give_the_answer_of_opt() {
     let sandbox = Sandbox::new();
     let mut random = fastrand::Rng::with_seed(7);

@@ -28,6 +28,8 @@ use crate::{Attrs, Context, Diagnostic, HashMap, Ir, Loc, OpName, Point, Report,
 pub const MAX_SOURCE_BYTES: usize = 2 << 30;
 /// How deep regions, attributes, types and locations can be nested, counted together.
 pub const MAX_NESTING: usize = 1000;
+/// How deep passes may stack regions. Text that they made may have twice as many levels, with its attributes.
+pub const MAX_BUILT_NESTING: usize = 10_000;
 
 /// A low estimate, which leaves passes some room too.
 const BYTES_PER_OP: usize = 48;
@@ -45,7 +47,7 @@ pub fn parse(source: Bytes) -> Result<Ir, Box<Report>> {
 
 /// As [`parse`], for a part of `source`. Lines are still counted from its start.
 pub fn parse_range(range: Range<usize>, source: Bytes) -> Result<Ir, Box<Report>> {
-    let ir = read(Arc::default(), source, range)?;
+    let ir = read(Arc::default(), source, range, MAX_NESTING)?;
     ir.verify(ir.module()).map_err(|error| Box::new(ir.report(&error)))?;
     Ok(ir)
 }
@@ -53,16 +55,17 @@ pub fn parse_range(range: Range<usize>, source: Bytes) -> Result<Ir, Box<Report>
 /// Parses text that we printed ourselves into an existing context, without verifying it again.
 pub fn parse_in(context: Arc<Context>, source: Bytes) -> Result<Ir, Box<Report>> {
     let range = 0..source.len();
-    read(context, source, range)
+    read(context, source, range, 2 * MAX_BUILT_NESTING)
 }
 
-fn read(context: Arc<Context>, source: Bytes, range: Range<usize>) -> Result<Ir, Box<Report>> {
+fn read(context: Arc<Context>, source: Bytes, range: Range<usize>, max_depth: usize) -> Result<Ir, Box<Report>> {
     let mut parser = Parser {
         ir: Ir::new(context, source.clone()),
         text: &source[..range.end],
         pos: range.start,
         token_end: range.start,
         depth: 0,
+        max_depth,
         scope: Scope::default(),
         aliases: Aliases::default(),
         implied_results: 0,
@@ -87,6 +90,7 @@ pub(crate) struct Parser<'a> {
     /// Where the last token ended.
     token_end: usize,
     depth: usize,
+    max_depth: usize,
     scope: Scope<'a>,
     aliases: Aliases<'a>,
     implied_results: usize,
@@ -152,10 +156,10 @@ impl Parser<'_> {
     #[inline]
     fn reach_depth(&mut self, depth: usize) -> Parsed {
         self.aliases.deepest = self.aliases.deepest.max(depth);
-        if depth <= MAX_NESTING {
+        if depth <= self.max_depth {
             return Ok(());
         }
-        let message = format!("this is nested deeper than the limit of {MAX_NESTING}");
+        let message = format!("this is nested deeper than the limit of {}", self.max_depth);
         Err(self.error_with_hint(self.pos, message, "move inner regions into functions of their own"))
     }
 }

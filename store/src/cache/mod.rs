@@ -105,6 +105,11 @@ impl Cache {
         }
     }
 
+    /// Opens the database ahead of the first look-up, which reports any fault.
+    pub fn warm_up(&self) {
+        let _ = self.shared(|_| Ok(()));
+    }
+
     pub(crate) fn maintain(&self) -> Result<()> {
         let _access = self.access.read();
         self.entries.maintain()

@@ -4,6 +4,8 @@
 mod call_graph;
 mod splice;
 
+use gantry_ir::MAX_BUILT_NESTING;
+
 use self::call_graph::{CallGraph, callee_of, calls_in};
 use self::splice::{Freedom, splice};
 use crate::analysis::callees::Callees;
@@ -14,8 +16,6 @@ use crate::prelude::*;
 const MAX_COPIED_OPS: usize = 1 << 21;
 /// Calls nested deeper than this are inlined from the top, so that no op moves once for every level.
 const DEEP: usize = 64;
-/// Inlining stacks the regions of a chain of functions, and later passes recurse into regions.
-const MAX_REGION_DEPTH: usize = 10_000;
 
 register!(
     Pass::module("inline", "Replaces calls with the bodies of their callees", run)
@@ -73,11 +73,12 @@ fn run(ir: &mut Ir, module: OpId, cx: &mut PassContext) -> Result {
     Ok(())
 }
 
+/// Inlining stacks the regions of a chain of functions, and later passes recurse into regions.
 fn check_depth(ir: &Ir, root: OpId) -> Result {
     let mut pending = vec![(root, 0)];
     while let Some((op, depth)) = pending.pop() {
-        if depth > MAX_REGION_DEPTH {
-            return Err(ir.error(op, format!("is nested deeper than the limit of {MAX_REGION_DEPTH} once inlined")));
+        if depth > MAX_BUILT_NESTING {
+            return Err(ir.error(op, format!("is nested deeper than the limit of {MAX_BUILT_NESTING} once inlined")));
         }
         let inner = ir.child_blocks(op).flat_map(|block| ir.ops(block));
         pending.extend(inner.filter(|&inner| !ir.regions(inner).is_empty()).map(|inner| (inner, depth + 1)));
