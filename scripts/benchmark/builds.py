@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import statistics
 from collections.abc import Iterator
 
 from . import interfaces
@@ -41,7 +42,7 @@ def cold_and_unchanged(setting: Setting, interface: str, name: str, presets: lis
         for _ in range(REMOTE_RUNS):
             with interfaces.INTERFACES[interface](setting, setting.models[name], preset) as job:
                 pairs.append((job.ms(), *medians(REMOTE_RUNS, job.ms)))
-        cold, unchanged = (sorted(column)[REMOTE_RUNS // 2] for column in zip(*pairs, strict=True))
+        cold, unchanged = map(statistics.median, zip(*pairs, strict=True))
         return f"`{preset}` {milliseconds(cold)} / {milliseconds(unchanged)}"
 
     return Row(interface, f"{name}, cold / unchanged", ", ".join(map(figures, presets)))

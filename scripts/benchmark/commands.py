@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 from . import interfaces
-from .measure import Row, Setting, medians, run
+from .measure import Row, Setting, medians
 
 QUESTIONS = (
     "sessions list",
@@ -27,11 +26,7 @@ def questions(setting: Setting) -> Iterator[Row]:
     for interface in ("in process", "daemon", "farm"):
         with interfaces.INTERFACES[interface](setting, setting.models[name], "auto") as job:
             medians(BUILDS, job.ms)
-            env = {**job.env, **job.admin}
-
-            def ask(question: str, env: dict[str, str] = env) -> float:
-                return run([setting.gantry, *question.split()], env).ms
-
-            times = medians(setting.runs, *(functools.partial(ask, question) for question in QUESTIONS))
+            asked = (interfaces.Job([setting.gantry, *each.split()], {**job.env, **job.admin}) for each in QUESTIONS)
+            times = medians(setting.runs, *(question.ms for question in asked))
         figures = ", ".join(f"`{question}` {ms:.1f}" for question, ms in zip(QUESTIONS, times, strict=True))
         yield Row(interface, f"other commands after {BUILDS} builds of {name}, ms", figures)

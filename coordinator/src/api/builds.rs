@@ -105,7 +105,7 @@ pub async fn upload(
         bytes.extend_from_slice(&chunk);
     }
     // Keys come from the announced digest, so no other bytes may be built under it.
-    if (BlobRef { digest: hasher.finalize().into(), size: bytes.len() as u64 }) != input {
+    if BlobRef::from(&hasher) != input {
         return Err(mismatch());
     }
     let _ = reply.send(bytes.freeze());

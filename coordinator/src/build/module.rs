@@ -128,13 +128,15 @@ impl Module {
         let memory = self.build.services.reserve_memory(source.len() as u64).await?;
         let (output, mut findings) = transform::run(&self, source).await?;
         drop(memory);
-        for (listed, program) in findings.device_programs.iter().zip(&findings.program_texts) {
+        let digests = findings.device_programs.iter().map(|listed| listed.digest);
+        let texts: Vec<_> = digests.zip(std::mem::take(&mut findings.program_texts)).collect();
+        for (digest, program) in &texts {
             let text = Product { bodies: vec![program.outline.clone()], ..Product::default() };
-            self.build.cache.put(Section::Function, listed.digest, format!("program @{}", listed.name), text).await?;
+            self.build.cache.put(Section::Function, *digest, format!("program @{}", program.name), text).await?;
         }
         let mut bodies = vec![output];
         if self.build.emits_programs() {
-            let (emitted, files) = programs::run(&self, std::mem::take(&mut findings.program_texts)).await?;
+            let (emitted, files) = programs::run(&self, texts).await?;
             findings.emitted = Some(emitted);
             bodies.extend(files);
         }

@@ -62,17 +62,21 @@ pub struct Emitted {
     jobs: Vec<(ShardSpec, BlobRef)>,
 }
 
-/// Returns the bodies in the order of [`Emitted::files`].
-pub async fn run(module: &Arc<Module>, programs: Vec<DeviceProgram>) -> Result<(Emitted, Vec<Pieces>), Failure> {
+/// Each program comes with its digest. Returns the bodies in the order of [`Emitted::files`].
+pub async fn run(
+    module: &Arc<Module>,
+    programs: Vec<(Digest, DeviceProgram)>,
+) -> Result<(Emitted, Vec<Pieces>), Failure> {
     let stage = module.start_stage("device programs");
     let mut stems: Vec<String> = Vec::new();
-    for program in &programs {
+    for (_, program) in &programs {
         let plain = program.name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
         let stem: String = plain.take(MAX_FILE_STEM).collect();
         stems.push(if stems.contains(&stem) { format!("{stem}.{}", stems.len()) } else { stem });
     }
-    let runs = programs.into_iter().zip(stems).map(|(program, stem)| {
-        let job = Program { module, stage, partition: gantry_worker::partition(program.partition), program, stem };
+    let runs = programs.into_iter().zip(stems).map(|((digest, program), stem)| {
+        let job =
+            Program { module, stage, partition: gantry_worker::partition(program.partition), program, digest, stem };
         async move { job.build().await.map_err(|failure| about(&job.program.name, failure)) }
     });
     let (mut emitted, mut bodies) = (Emitted::default(), Vec::new());
@@ -91,6 +95,7 @@ struct Program<'a> {
     module: &'a Arc<Module>,
     stage: u32,
     program: DeviceProgram,
+    digest: Digest,
     partition: Partition,
     stem: String,
 }
@@ -104,8 +109,7 @@ struct Made {
 impl Program<'_> {
     async fn build(&self) -> Result<(Listing, Vec<Made>), Failure> {
         let (build, program) = (&self.module.build, &self.program);
-        let (target, digest, replicas, cores) =
-            (build.target, BlobRef::of_pieces(&program.outline).digest, program.replicas, program.cores);
+        let (target, digest, replicas, cores) = (build.target, self.digest, program.replicas, program.cores);
         let key = CacheKey::builder("lower").part("device program", digest).part("target", target);
         let file = build.emit.contains(&Emit::StableHlo).then(|| format!("{}.stablehlo.mlir", self.stem));
         let lowered =
